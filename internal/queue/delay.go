@@ -1,0 +1,83 @@
+package queue
+
+import (
+	"container/heap"
+	"math"
+	"math/rand/v2"
+	"time"
+)
+
+// Backoff is an exponential delay. The zero value doubles from 100 ms to 5 minutes.
+type Backoff struct {
+	Initial, Max time.Duration
+	// Factor multiplies the delay at each failure. Values under 1 mean 2.
+	Factor float64
+	// Jitter shortens each delay at random by up to this fraction.
+	Jitter float64
+}
+
+// Delay returns the wait after so many failures in a row.
+func (b Backoff) Delay(failures int) time.Duration {
+	if b.Initial <= 0 {
+		b.Initial = 100 * time.Millisecond
+	}
+	if b.Max <= 0 {
+		b.Max = max(5*time.Minute, b.Initial)
+	}
+	if b.Factor < 1 {
+		b.Factor = 2
+	}
+	d := b.Max
+	if grown := float64(b.Initial) * math.Pow(b.Factor, float64(max(failures-1, 0))); grown < float64(b.Max) {
+		d = time.Duration(grown)
+	}
+	return d - time.Duration(float64(d)*min(max(b.Jitter, 0), 1)*rand.Float64())
+}
+
+// armTimer points the one timer at the earliest delayed run. Removing a run
+// does not move the timer: firing early is harmless.
+func (q *Queue[K]) armTimer() {
+	if len(q.delays) == 0 {
+		return
+	}
+	d := time.Until(q.delays[0].at)
+	if q.timer == nil {
+		q.timer = time.AfterFunc(d, q.releaseDue)
+	} else {
+		q.timer.Reset(d)
+	}
+}
+
+func (q *Queue[K]) releaseDue() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	now := time.Now()
+	for len(q.delays) > 0 && !q.delays[0].at.After(now) {
+		q.enqueue(heap.Pop(&q.delays).(*entry[K]))
+	}
+	q.armTimer()
+}
+
+type delayHeap[K comparable] []*entry[K]
+
+func (h delayHeap[K]) Len() int           { return len(h) }
+func (h delayHeap[K]) Less(i, j int) bool { return h[i].at.Before(h[j].at) }
+
+func (h delayHeap[K]) Swap(i, j int) {
+	h[i], h[j] = h[j], h[i]
+	h[i].index, h[j].index = i, j
+}
+
+func (h *delayHeap[K]) Push(x any) {
+	e := x.(*entry[K])
+	e.index = len(*h)
+	*h = append(*h, e)
+}
+
+func (h *delayHeap[K]) Pop() any {
+	last := len(*h) - 1
+	e := (*h)[last]
+	(*h)[last], e.index = nil, -1
+	*h = (*h)[:last]
+	return e
+}

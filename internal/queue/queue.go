@@ -1,0 +1,326 @@
+// Package queue orders the work of a reconciler.
+//
+// A key has at most one pending run, at the earliest time and the highest
+// priority that anyone asked for, and is held by at most one worker.
+package queue
+
+import (
+	"container/heap"
+	"container/list"
+	"context"
+	"sync"
+	"time"
+)
+
+// Priority says why a key is queued.
+type Priority int
+
+const (
+	// Changed is for new and changed objects. It goes first.
+	Changed Priority = iota
+	// Periodic is for timers and for the pass over unchanged objects at start.
+	Periodic
+)
+
+// String returns the priority as a metric label.
+func (p Priority) String() string {
+	if p == Changed {
+		return "changed"
+	}
+	return "periodic"
+}
+
+const (
+	defaultPeriodicShare = 5
+	// Go maps keep their buckets, so one that grew past this is rebuilt as it empties.
+	shrinkAbove = 1024
+)
+
+// Options tunes a Queue. The zero value works.
+type Options struct {
+	// Backoff spaces the runs that Retry asks for.
+	Backoff Backoff
+	// PeriodicShare gives periodic work one of every so many runs while both
+	// priorities wait. Values under 2 mean 5.
+	PeriodicShare int
+	// OnGet is told how long each key was ready before a worker took it.
+	OnGet func(p Priority, waited time.Duration)
+}
+
+// entry is the state of one key. At most one of ready, again and delayed() holds.
+type entry[K comparable] struct {
+	key      K
+	priority Priority      // of the pending run
+	at       time.Time     // when the pending run became, or becomes, due
+	ready    *list.Element // waits for a worker
+	again    bool          // waits for Done
+	index    int           // in the delay heap, or -1
+	active   bool
+	failures int
+}
+
+func (e *entry[K]) delayed() bool { return e.index >= 0 }
+func (e *entry[K]) due() bool     { return e.ready != nil || e.again }
+
+// Queue is a keyed work queue. Its methods are safe for concurrent use, and it
+// runs no goroutine of its own.
+type Queue[K comparable] struct {
+	opts Options
+
+	mu      sync.Mutex
+	wake    sync.Cond
+	entries map[K]*entry[K]
+	peak    int // of len(entries) since the map was made
+	ready   [2]list.List
+	delays  delayHeap[K]
+	timer   *time.Timer
+	streak  int // changed runs since periodic work was last served or absent
+	active  int
+	closed  bool
+}
+
+// New returns an empty queue.
+func New[K comparable](opts Options) *Queue[K] {
+	if opts.PeriodicShare < 2 {
+		opts.PeriodicShare = defaultPeriodicShare
+	}
+	q := &Queue[K]{opts: opts, entries: map[K]*entry[K]{}}
+	q.wake.L = &q.mu
+	return q
+}
+
+// Add asks for a run now, or right after the one in progress. It replaces a
+// delayed run of the key.
+func (q *Queue[K]) Add(key K, p Priority) { q.AddAfter(key, p, 0) }
+
+// AddAfter asks for a run after d, unless one is pending sooner.
+func (q *Queue[K]) AddAfter(key K, p Priority, d time.Duration) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if !q.closed {
+		q.schedule(q.entry(key), p, d)
+	}
+}
+
+// Retry counts a failure and asks for a run after the key's backoff, which it
+// returns. The count is kept until Forget.
+func (q *Queue[K]) Retry(key K, p Priority) time.Duration {
+	return q.RetryWith(key, p, q.opts.Backoff)
+}
+
+// RetryWith is Retry with a backoff for this key alone.
+func (q *Queue[K]) RetryWith(key K, p Priority, b Backoff) time.Duration {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.closed {
+		return 0
+	}
+	e := q.entry(key)
+	e.failures++
+	d := b.Delay(e.failures)
+	q.schedule(e, p, d)
+	return d
+}
+
+// Failures returns how often Retry was called for the key since Forget.
+func (q *Queue[K]) Failures(key K) int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if e := q.entries[key]; e != nil {
+		return e.failures
+	}
+	return 0
+}
+
+// Forget resets the key's backoff. A pending run stays.
+func (q *Queue[K]) Forget(key K) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if e := q.entries[key]; e != nil {
+		e.failures = 0
+		q.dropIfIdle(e)
+	}
+}
+
+// Cancel removes the key's delayed run. A run that is already due stays.
+func (q *Queue[K]) Cancel(key K) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if e := q.entries[key]; e != nil && e.delayed() {
+		heap.Remove(&q.delays, e.index)
+		q.dropIfIdle(e)
+	}
+}
+
+// Get waits for a key, which is the caller's until it calls Done. It reports
+// false once ctx is over or the queue is shut down.
+func (q *Queue[K]) Get(ctx context.Context) (K, bool) {
+	q.mu.Lock()
+	e := q.next(ctx)
+	if e == nil {
+		q.mu.Unlock()
+		var none K
+		return none, false
+	}
+	p, since := e.priority, e.at
+	q.mu.Unlock()
+	if q.opts.OnGet != nil {
+		q.opts.OnGet(p, time.Since(since))
+	}
+	return e.key, true
+}
+
+// Done gives a key back. Any goroutine may call it, at any later time.
+func (q *Queue[K]) Done(key K) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	e := q.entries[key]
+	if e == nil || !e.active {
+		return
+	}
+	e.active = false
+	q.active--
+	if e.again {
+		e.again = false
+		q.enqueue(e)
+	}
+	q.dropIfIdle(e)
+}
+
+// Shutdown drops all pending work and ends every Get.
+func (q *Queue[K]) Shutdown() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.closed = true
+	if q.timer != nil {
+		q.timer.Stop()
+	}
+	q.entries, q.delays, q.active = nil, nil, 0
+	q.ready[Changed].Init()
+	q.ready[Periodic].Init()
+	q.wake.Broadcast()
+}
+
+// Stats counts keys by state.
+type Stats struct {
+	Changed, Periodic int // waiting for a worker
+	Delayed           int // waiting for their time
+	Active            int // between Get and Done
+	Keys              int // remembered for any reason
+}
+
+// Stats returns the present counts.
+func (q *Queue[K]) Stats() Stats {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return Stats{
+		Changed:  q.ready[Changed].Len(),
+		Periodic: q.ready[Periodic].Len(),
+		Delayed:  len(q.delays),
+		Active:   q.active,
+		Keys:     len(q.entries),
+	}
+}
+
+func (q *Queue[K]) entry(key K) *entry[K] {
+	e := q.entries[key]
+	if e == nil {
+		e = &entry[K]{key: key, index: -1}
+		q.entries[key] = e
+		q.peak = max(q.peak, len(q.entries))
+	}
+	return e
+}
+
+// schedule merges a request for a run into the entry's pending run.
+func (q *Queue[K]) schedule(e *entry[K], p Priority, d time.Duration) {
+	if p != Changed {
+		p = Periodic
+	}
+	if e.due() {
+		if p < e.priority {
+			waiting := e.ready != nil
+			if waiting {
+				q.ready[e.priority].Remove(e.ready)
+			}
+			e.priority = p
+			if waiting {
+				q.enqueue(e)
+			}
+		}
+		return
+	}
+	at := time.Now().Add(max(d, 0))
+	if e.delayed() {
+		p = min(p, e.priority)
+		if e.at.Before(at) {
+			at = e.at
+		}
+		heap.Remove(&q.delays, e.index)
+	}
+	e.priority, e.at = p, at
+	if d <= 0 {
+		q.enqueue(e)
+		return
+	}
+	heap.Push(&q.delays, e)
+	if e.index == 0 {
+		q.armTimer()
+	}
+}
+
+func (q *Queue[K]) enqueue(e *entry[K]) {
+	if e.active {
+		e.again = true
+		return
+	}
+	e.ready = q.ready[e.priority].PushBack(e)
+	q.wake.Signal()
+}
+
+// next blocks until it can mark an entry active. It returns nil to end Get.
+func (q *Queue[K]) next(ctx context.Context) *entry[K] {
+	changed, periodic := &q.ready[Changed], &q.ready[Periodic]
+	if changed.Len()+periodic.Len() == 0 {
+		defer context.AfterFunc(ctx, func() {
+			q.mu.Lock()
+			defer q.mu.Unlock()
+			q.wake.Broadcast()
+		})()
+	}
+	for changed.Len()+periodic.Len() == 0 && !q.closed && ctx.Err() == nil {
+		q.wake.Wait()
+	}
+	if q.closed || ctx.Err() != nil {
+		q.wake.Signal() // the wake-up may have been meant for a key
+		return nil
+	}
+	from := changed
+	switch {
+	case periodic.Len() == 0:
+		q.streak = 0
+	case changed.Len() == 0 || q.streak >= q.opts.PeriodicShare-1:
+		from, q.streak = periodic, 0
+	default:
+		q.streak++
+	}
+	e := from.Remove(from.Front()).(*entry[K])
+	e.ready, e.active = nil, true
+	q.active++
+	return e
+}
+
+func (q *Queue[K]) dropIfIdle(e *entry[K]) {
+	if e.active || e.due() || e.delayed() || e.failures > 0 {
+		return
+	}
+	delete(q.entries, e.key)
+	if q.peak > shrinkAbove && len(q.entries) < q.peak/4 {
+		small := make(map[K]*entry[K], len(q.entries))
+		for k, v := range q.entries {
+			small[k] = v
+		}
+		q.entries, q.peak = small, len(small)
+		q.delays = append(delayHeap[K](nil), q.delays...)
+	}
+}
