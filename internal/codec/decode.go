@@ -244,7 +244,7 @@ func (d *decoder) structure(t *plan, p unsafe.Pointer, i int) int {
 func (d *decoder) slice(t *plan, p unsafe.Pointer, i int) int {
 	const maxScratchBytes = 16 << 10
 	target := (*sliceHeader)(p)
-	if target.cap > 0 {
+	if target.cap > 0 || t.pinned {
 		return d.inPlace(t, p, i)
 	}
 	if t.id >= len(d.scratch) {

@@ -2,6 +2,7 @@ package codec
 
 import (
 	"bytes"
+	"encoding/json"
 	"maps"
 	"reflect"
 	"slices"
@@ -159,7 +160,7 @@ func sameDynamic(a, b any, hops int) bool {
 		if y, ok := b.([]any); ok {
 			return (x == nil) == (y == nil) && slices.EqualFunc(x, y, sameItem)
 		}
-	case nil, bool, int64:
+	case nil, bool, int64, json.Number:
 		if a == b {
 			return true
 		}

@@ -63,6 +63,7 @@ type plan struct {
 
 	elem, key *plan
 	layout    mapLayout
+	pinned    bool // a slice whose elements must be decoded where they will stay
 
 	fields []field  // as JSON sees a struct
 	table  []*field // open addressing, by name
@@ -154,6 +155,7 @@ func (c compiler) compile(typ reflect.Type) *plan {
 	switch t.kind {
 	case reflect.Pointer, reflect.Slice, reflect.Array:
 		t.elem = c.compile(typ.Elem())
+		t.pinned = t.kind == reflect.Slice && mayKeepAddress(typ.Elem())
 	case reflect.Map:
 		t.key, t.elem = c.compile(typ.Key()), c.compile(typ.Elem())
 		t.layout = layoutOf(t.key, t.elem)
@@ -251,6 +253,23 @@ func layoutOf(key, elem *plan) mapLayout {
 		return anyMap
 	}
 	return otherMap
+}
+
+// mayKeepAddress reports whether decoding shows a value's own address to a method that could keep it.
+func mayKeepAddress(typ reflect.Type) bool {
+	switch read, _ := opsOf(typ); read {
+	case opJSONMethod, opTextMethod:
+		return true
+	case opArray:
+		return mayKeepAddress(typ.Elem())
+	case opStruct:
+		for f := range typ.Fields() {
+			if mayKeepAddress(f.Type) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // sharesMemory reports whether a deep copy has more to do than a shallow one.
