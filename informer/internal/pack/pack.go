@@ -1,0 +1,127 @@
+// Package pack stores byte strings as differences from similar ones.
+//
+// A Packer keeps its first input as the root. The first member of each Family
+// is stored against the root and becomes the base of the other members, so a
+// read undoes at most two differences.
+package pack
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/klauspost/compress/s2"
+)
+
+// The first byte of a blob's data says how to read the rest.
+const (
+	plain = iota
+	compressed
+)
+
+// Blob is an immutable stored byte string.
+type Blob struct {
+	base *Blob
+	data []byte
+}
+
+// Plain stores a copy of data as it is.
+func Plain(data []byte) Blob { return Blob{data: join(plain, data)} }
+
+func join(mode byte, data []byte) []byte {
+	out := make([]byte, 1+len(data))
+	out[0] = mode
+	copy(out[1:], data)
+	return out
+}
+
+// Size is the number of bytes that the blob holds apart from its base.
+func (b Blob) Size() int { return len(b.data) }
+
+var buffers = sync.Pool{New: func() any { return new([]byte) }}
+
+// Read calls f with the blob's content, which f must neither change nor keep.
+func (b Blob) Read(f func([]byte) error) error {
+	if b.data[0] == plain {
+		return f(b.data[1:])
+	}
+	buf := buffers.Get().(*[]byte)
+	defer buffers.Put(buf)
+	size, err := s2.DecodedLen(b.data[1:])
+	if err != nil {
+		return err
+	}
+	// s2 copies a dictionary that has fewer than 16 bytes to spare.
+	*buf = slices.Grow((*buf)[:0], size+16)[:size]
+	if b.base == nil {
+		_, err = s2.Decode(*buf, b.data[1:])
+	} else {
+		err = b.base.Read(func(base []byte) error {
+			_, err := s2.MakeDict(base, nil).Decode(*buf, b.data[1:])
+			return err
+		})
+	}
+	if err != nil {
+		return err
+	}
+	return f(*buf)
+}
+
+// Packer compresses the objects of one kind. The zero value is ready to use.
+// It is not safe for concurrent use; the blobs that it returns are.
+type Packer struct{ root *Blob }
+
+// Family is a group of objects that are likely to be alike.
+type Family struct{ base *Blob }
+
+// Pack stores data as a member of f. neighbour, if not nil, is another recent
+// member: when it is a far better likeness than the family's base, it takes
+// the base's place, so that compression follows objects as they drift.
+func (p *Packer) Pack(f *Family, data []byte, neighbour *Blob) Blob {
+	switch {
+	case !fitsDictionary(data):
+		if small := s2.Encode(nil, data); len(small) < len(data) {
+			return Blob{data: join(compressed, small)}
+		}
+		return Plain(data)
+	case p.root == nil:
+		p.root = &Blob{data: slices.Grow(join(plain, data), 16)}
+		f.base = p.root
+		return *p.root
+	case f.base == nil:
+		f.base = new(against(p.root, data))
+		return *f.base
+	}
+	blob := against(f.base, data)
+	if neighbour != nil && blob.Size() > len(data)/6 {
+		_ = neighbour.Read(func(content []byte) error {
+			if !fitsDictionary(content) {
+				return nil
+			}
+			if closer := difference(content, data); 2*len(closer) < blob.Size() {
+				f.base = new(against(p.root, content))
+				blob = Blob{base: f.base, data: closer}
+			}
+			return nil
+		})
+	}
+	return blob
+}
+
+func fitsDictionary(data []byte) bool {
+	return len(data) >= s2.MinDictSize && len(data) <= s2.MaxDictSize
+}
+
+func against(base *Blob, data []byte) Blob {
+	blob := Blob{base: base}
+	if base.Read(func(content []byte) error { blob.data = difference(content, data); return nil }) != nil {
+		return Plain(data)
+	}
+	return blob
+}
+
+func difference(base, data []byte) []byte {
+	buf := buffers.Get().(*[]byte)
+	defer buffers.Put(buf)
+	*buf = s2.MakeDict(base, nil).Encode(*buf, data)
+	return join(compressed, *buf)
+}

@@ -1,0 +1,293 @@
+package informer
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/pintle-dev/pintle/informer/internal/pack"
+	"github.com/pintle-dev/pintle/informer/internal/wire"
+	"github.com/pintle-dev/pintle/internal/codec"
+)
+
+// Item is one version of one object. It is immutable and safe to keep and
+// share. Only Decode and JSON touch the body; the other methods are cheap.
+type Item struct {
+	*kin
+	// head is the name, the UID and the resource version. It is apart from the
+	// body, so that whoever keeps a name does not keep a Secret.
+	head            string
+	body            pack.Blob
+	generation      int64
+	nameEnd, uidEnd uint16
+	flags           itemFlags
+}
+
+// kin is the part of a header that replicas have in common, and so share.
+type kin struct {
+	format                   *format
+	namespace, controllerUID string
+	labels                   wire.Labels
+}
+
+type itemFlags uint8
+
+const (
+	isJSON itemFlags = 1 << iota
+	isTerminating
+	hasFinalizers
+	// isBroken marks a body that holds the reason why a projection failed.
+	isBroken
+)
+
+// format is what is needed to decode the items of a stream.
+type format struct {
+	kind       schema.GroupVersionKind
+	apiVersion string
+	// message is the Go type of the protobuf encoding, or nil if there is none.
+	message reflect.Type
+}
+
+type protoMessage interface {
+	Marshal() ([]byte, error)
+	Unmarshal([]byte) error
+}
+
+var metadataType = reflect.TypeFor[*metav1.PartialObjectMetadata]()
+
+func newFormat(kind schema.GroupVersionKind, metadataOnly bool) *format {
+	f := &format{kind: kind, apiVersion: kind.GroupVersion().String()}
+	if metadataOnly {
+		f.message = metadataType
+	} else if object, err := scheme.Scheme.New(kind); err == nil {
+		if _, ok := object.(protoMessage); ok {
+			f.message = reflect.TypeOf(object)
+		}
+	}
+	return f
+}
+
+// ParseItem makes an item from an object's JSON, for code that also runs
+// without a cluster. It drops managedFields.
+func ParseItem(data []byte) (*Item, error) {
+	kind, err := kindOfJSON(data)
+	if err != nil {
+		return nil, err
+	}
+	object, err := parseObject(nil, wire.Raw{Data: data, JSON: true}, wire.Trim{})
+	if err != nil {
+		return nil, fmt.Errorf("informer: %s: %w", kindName(kind), err)
+	}
+	item := newItem(&format{kind: kind, apiVersion: kind.GroupVersion().String()}, &object)
+	item.body = pack.Plain(object.Data)
+	return item, nil
+}
+
+func kindOfJSON(data []byte) (schema.GroupVersionKind, error) {
+	apiVersion, kind, err := wire.TypeOf(data)
+	if err == nil && (apiVersion == "" || kind == "") {
+		err = errors.New("it has no apiVersion or no kind")
+	}
+	if err != nil {
+		return schema.GroupVersionKind{}, fmt.Errorf("informer: reading an object: %w", err)
+	}
+	return schema.FromAPIVersionAndKind(apiVersion, kind), nil
+}
+
+func parseObject(buf []byte, raw wire.Raw, trim wire.Trim) (wire.Object, error) {
+	object, err := wire.Parse(buf, raw, trim)
+	if err == nil && len(object.Name)+len(object.UID) > 0xffff {
+		err = errors.New("an object's name is too long")
+	}
+	return object, err
+}
+
+// newItem builds all but the body. It shares what it can with relatives, which may be nil.
+func newItem(f *format, o *wire.Object, relatives ...*Item) *Item {
+	item := &Item{
+		head:       o.Name + o.UID + o.ResourceVersion,
+		nameEnd:    uint16(len(o.Name)),
+		uidEnd:     uint16(len(o.Name) + len(o.UID)),
+		generation: o.Generation,
+	}
+	item.setFlag(isJSON, o.JSON)
+	item.setFlag(isTerminating, o.Terminating)
+	item.setFlag(hasFinalizers, o.HasFinalizers)
+	own := kin{format: f, namespace: o.Namespace, controllerUID: o.ControllerUID, labels: o.Labels}
+	for _, r := range relatives {
+		if r == nil {
+			continue
+		}
+		if *r.kin == own {
+			item.kin = r.kin
+			return item
+		}
+		own.namespace = shared(own.namespace, r.namespace)
+		own.controllerUID = shared(own.controllerUID, r.controllerUID)
+		own.labels = shared(own.labels, r.labels)
+	}
+	item.kin = new(own)
+	return item
+}
+
+// shared returns existing if it equals s, so that one copy is kept.
+func shared[S ~string](s, existing S) S {
+	if s == existing {
+		return existing
+	}
+	return s
+}
+
+func (i *Item) setFlag(flag itemFlags, on bool) {
+	if i.flags &^= flag; on {
+		i.flags |= flag
+	}
+}
+
+type objectKey struct{ namespace, name string }
+
+func (k objectKey) String() string {
+	if k.namespace == "" {
+		return k.name
+	}
+	return k.namespace + "/" + k.name
+}
+
+func (i *Item) key() objectKey { return objectKey{i.namespace, i.Name()} }
+
+// Kind returns the object's group, version and kind.
+func (i *Item) Kind() schema.GroupVersionKind { return i.format.kind }
+
+// Namespace returns metadata.namespace.
+func (i *Item) Namespace() string { return i.namespace }
+
+// Name returns metadata.name.
+func (i *Item) Name() string { return i.head[:i.nameEnd] }
+
+// UID returns metadata.uid.
+func (i *Item) UID() types.UID { return types.UID(i.head[i.nameEnd:i.uidEnd]) }
+
+// ResourceVersion returns metadata.resourceVersion.
+func (i *Item) ResourceVersion() string { return i.head[i.uidEnd:] }
+
+// Generation returns metadata.generation.
+func (i *Item) Generation() int64 { return i.generation }
+
+// Terminating reports whether the object has a deletion timestamp.
+func (i *Item) Terminating() bool { return i.flags&isTerminating != 0 }
+
+// ControllerUID returns the UID of the owner that is marked as controller, or "".
+func (i *Item) ControllerUID() types.UID { return types.UID(i.controllerUID) }
+
+// Label returns one label's value, and whether it is set.
+func (i *Item) Label(key string) (string, bool) { return i.labels.Lookup(key) }
+
+// Labels returns the labels in a new map.
+func (i *Item) Labels() map[string]string { return i.labels.Map() }
+
+// Matches reports whether the labels satisfy a selector. A nil selector matches all.
+func (i *Item) Matches(selector labels.Selector) bool {
+	return selector == nil || selector.Matches(&i.labels)
+}
+
+// String returns the kind, namespace and name, and nothing of the body.
+func (i *Item) String() string { return i.format.kind.Kind + " " + i.key().String() }
+
+// Decode overwrites *into with the object, apiVersion and kind included. into
+// points to the kind's own Go type, to unstructured.Unstructured, to
+// metav1.PartialObjectMetadata or to anything else that the JSON fits.
+func (i *Item) Decode(into any) error {
+	target := reflect.ValueOf(into)
+	if target.Kind() != reflect.Pointer || target.IsNil() {
+		return fmt.Errorf("informer: decoding %s: %T is not a pointer to a value", i, into)
+	}
+	target.Elem().SetZero()
+	err := i.read(func(raw wire.Raw) error { return i.format.decode(raw, into) })
+	if err != nil {
+		return fmt.Errorf("informer: decoding %s into %T: %w", i, into, err)
+	}
+	return nil
+}
+
+// JSON returns the object as JSON.
+func (i *Item) JSON() (data []byte, err error) {
+	err = i.read(func(raw wire.Raw) error {
+		data, err = i.format.toJSON(raw)
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("informer: encoding %s: %w", i, err)
+	}
+	return data, nil
+}
+
+func (i *Item) read(f func(wire.Raw) error) error {
+	return i.body.Read(func(data []byte) error {
+		if i.flags&isBroken != 0 {
+			return errors.New(string(data))
+		}
+		return f(wire.Raw{Data: data, JSON: i.flags&isJSON != 0})
+	})
+}
+
+// decode fills a zero value. The result does not alias raw.
+func (f *format) decode(raw wire.Raw, into any) error {
+	if t := reflect.TypeOf(into); !raw.JSON && (t == f.message || t == metadataType) {
+		if err := into.(protoMessage).Unmarshal(raw.Data); err != nil {
+			return err
+		}
+		if typed, ok := into.(interface{ GetObjectKind() schema.ObjectKind }); ok {
+			if meta, ok := typed.GetObjectKind().(*metav1.TypeMeta); ok {
+				meta.APIVersion, meta.Kind = f.apiVersion, f.kind.Kind
+			}
+		}
+		return nil
+	}
+	data, err := f.toJSON(raw)
+	if err != nil {
+		return err
+	}
+	options := codec.Options{ManagedFields: true}
+	if object, ok := into.(codec.Object); ok {
+		return codec.Decode(data, object, options)
+	}
+	return codec.Unmarshal(data, new(into), options)
+}
+
+// toJSON returns a new slice.
+func (f *format) toJSON(raw wire.Raw) ([]byte, error) {
+	if !raw.JSON {
+		if f.message == nil {
+			return nil, errors.New("the server sent protobuf for a kind with no Go type")
+		}
+		message := reflect.New(f.message.Elem()).Interface()
+		if err := f.decode(raw, message); err != nil {
+			return nil, err
+		}
+		return json.Marshal(message)
+	}
+	data := make([]byte, 0, len(raw.Data)+len(f.apiVersion)+len(f.kind.Kind)+32)
+	data = appendString(append(data, `{"apiVersion":`...), f.apiVersion)
+	data = appendString(append(data, `,"kind":`...), f.kind.Kind)
+	if len(raw.Data) > len("{}") {
+		data = append(data, ',')
+	}
+	return append(data, raw.Data[1:]...), nil
+}
+
+func appendString(data []byte, s string) []byte {
+	for _, c := range []byte(s) {
+		if c < ' ' || c == '"' || c == '\\' {
+			quoted, _ := json.Marshal(s)
+			return append(data, quoted...)
+		}
+	}
+	return append(append(append(data, '"'), s...), '"')
+}

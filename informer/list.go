@@ -1,0 +1,123 @@
+package informer
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/pintle-dev/pintle/informer/internal/wire"
+)
+
+// A listing is a list under way. Objects go into the store as they arrive and
+// unchanged ones stay as they are, so a relist never holds two sets.
+type listing struct {
+	// notOlderThan is "" for a consistent list.
+	notOlderThan string
+	started      time.Time
+	deletes      uint64
+	// seen is nil if the store was empty, as nothing can then be missing.
+	seen map[*Item]struct{}
+	done bool
+}
+
+func (l *listing) inProgress() bool { return l != nil && !l.done }
+
+func (l *listing) add(item *Item) {
+	if l.seen != nil {
+		l.seen[item] = struct{}{}
+	}
+}
+
+func (w *watcher) beginList(streaming bool) *listing {
+	w.manager.metrics.lists.WithLabelValues(w.kind.label).Inc()
+	floor, deletes := w.kind.floor()
+	list := &listing{started: time.Now(), deletes: deletes}
+	w.mu.RLock()
+	defer w.mu.RUnlock()
+	if w.store.objects > 0 {
+		list.seen = make(map[*Item]struct{}, w.store.objects)
+	} else if streaming && w.scope.name != "" && !w.synced && w.cause == nil {
+		// A consistent list waits up to 100 ms for the server's cache to prove
+		// itself fresh, too long where objects are watched one by one.
+		list.notOlderThan = floor
+	}
+	return list
+}
+
+// nextInitial applies one event of a streaming list.
+func (w *watcher) nextInitial(eventType string, o *wire.Object, list *listing) error {
+	switch {
+	case eventType == "ADDED":
+		list.add(w.put(o))
+	case eventType != "BOOKMARK":
+		return errListNoEnd // changes have begun, so the closing bookmark was lost
+	case o.EndsInitialEvents:
+		w.endList(list, o.ResourceVersion)
+		w.becomeReady()
+	}
+	return nil
+}
+
+func (w *watcher) listPages(ctx context.Context) error {
+	list := w.beginList(false)
+	query := w.selectors()
+	query.Set("limit", pageSize)
+	var buf []byte
+	for {
+		page, err := w.manager.api.list(ctx, w.endpoint.url+"?"+query.Encode(), w.accept("List"))
+		if err != nil {
+			return err
+		}
+		for _, raw := range page.Items {
+			o, err := parseObject(buf, raw, w.trim())
+			if err != nil {
+				return err
+			}
+			list.add(w.put(&o))
+			buf = o.Data
+		}
+		if page.Continue == "" {
+			w.endList(list, page.ResourceVersion)
+			return nil
+		}
+		query.Set("continue", page.Continue)
+	}
+}
+
+func (a *api) list(ctx context.Context, target, accept string) (wire.Page, error) {
+	body, err := a.get(ctx, target, accept)
+	if err != nil {
+		return wire.Page{}, err
+	}
+	page, err := wire.ParsePage(body)
+	if err == nil && page.ResourceVersion == "" {
+		err = errors.New("the server sent a list with no resource version")
+	}
+	return page, err
+}
+
+// endList drops what the list did not bring, and replays the first one to subscribers.
+func (w *watcher) endList(list *listing, version string) {
+	if list.seen != nil {
+		for _, item := range w.missingFrom(list.seen) {
+			w.remove(item.key(), version)
+		}
+	}
+	list.done, list.seen, w.resume = true, nil, version
+	w.advance(version, true)
+	if list.notOlderThan == "" {
+		w.kind.listed(version, list.deletes)
+	}
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if list.notOlderThan == "" {
+		w.writes.dropBefore(list.started)
+	}
+	if !w.synced {
+		w.synced = true
+		for _, sub := range w.subscribers {
+			w.tellAllLocked(sub, Added)
+		}
+	}
+}
