@@ -79,7 +79,27 @@ func From(ctx context.Context) (*Env, error) {
 }
 
 // WithDryRun returns a context under which writes are refused.
-func WithDryRun(ctx context.Context) context.Context { return context.WithValue(ctx, dryRunKey{}, true) }
+func WithDryRun(ctx context.Context) context.Context {
+	return context.WithValue(ctx, dryRunKey{}, true)
+}
 
 // IsDryRun reports whether writes must be refused.
 func IsDryRun(ctx context.Context) bool { return ctx.Value(dryRunKey{}) != nil }
+
+type loggerKey struct{}
+
+// WithLogger returns a context whose logger names what is being worked on.
+func WithLogger(ctx context.Context, log *slog.Logger) context.Context {
+	return context.WithValue(ctx, loggerKey{}, log)
+}
+
+// Logger returns the most specific logger that ctx carries.
+func Logger(ctx context.Context) *slog.Logger {
+	if log, ok := ctx.Value(loggerKey{}).(*slog.Logger); ok {
+		return log
+	}
+	if e, err := From(ctx); err == nil {
+		return e.Log
+	}
+	return slog.Default()
+}

@@ -1,0 +1,186 @@
+// Package admission is the one engine behind the webhook, check, scan and the test kit.
+package admission
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+	"sync/atomic"
+	"time"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/pintle-dev/pintle/internal/decl"
+	"github.com/pintle-dev/pintle/internal/env"
+)
+
+// Request is one write to judge. The engine does not keep its bytes after the call.
+type Request struct {
+	UID         string
+	Kind        schema.GroupVersionKind
+	Resource    schema.GroupVersionResource
+	Subresource string
+	Namespace   string
+	Name        string
+	Operation   decl.Operation
+	User        authenticationv1.UserInfo
+	DryRun      bool
+	Object      []byte
+	OldObject   []byte
+
+	running atomic.Pointer[rule]
+}
+
+// runningRule names the rule that was started last, for the watchdog.
+func (r *Request) runningRule(otherwise string) string {
+	if rule := r.running.Load(); rule != nil {
+		return rule.ID
+	}
+	return otherwise
+}
+
+// Subject is the object that an exemption is matched against.
+type Subject struct {
+	Resource     schema.GroupResource
+	Namespace    string
+	Name         string
+	GenerateName string
+	Labels       map[string]string
+}
+
+// Policy is what an operator changes at run time.
+type Policy interface {
+	Mode(rule *decl.Rule, namespace string) decl.Mode
+	// Exemption names the exemption that covers a finding. container is empty for the whole object.
+	Exemption(rule *decl.Rule, subject Subject, container string) (name string, found bool)
+}
+
+// Options tune an engine. The zero value is the production path.
+type Options struct {
+	// Verify applies each patch to check it, and catches validators that change the object.
+	Verify bool
+	// Trace also records rules that did not run, and each mutator's own patch.
+	Trace bool
+	// Policy is nil when every rule runs in its declared mode, with no exemptions.
+	Policy Policy
+	// NamespaceLabels serves filters on a namespace's labels.
+	NamespaceLabels func(ctx context.Context, name string) (map[string]string, error)
+	// Observers see each result. They must not block or change it.
+	Observers []func(*Result)
+}
+
+// Engine runs an app's rules. It is safe for concurrent use.
+type Engine struct {
+	app     *decl.App
+	env     *env.Env
+	options Options
+	routes  map[route][]*rule
+}
+
+// route keeps the cost of a request independent of rules on other kinds.
+type route struct {
+	lane        decl.Lane
+	resource    schema.GroupVersionResource
+	subresource string
+	operation   decl.Operation
+}
+
+type rule struct {
+	*decl.Rule
+	filter  decl.Filter
+	form    form
+	metrics *ruleMetrics
+}
+
+// New prepares the rules of a resolved app, and registers their metrics with e.
+func New(app *decl.App, e *env.Env, options Options) *Engine {
+	engine := &Engine{app: app, env: e, options: options, routes: map[route][]*rule{}}
+	metrics := newRuleVectors(e.Metrics)
+	for _, declared := range app.Rules {
+		r := &rule{
+			Rule:    declared,
+			filter:  declared.Effective(decl.Install{Namespace: e.Namespace, Ignored: e.Ignored}),
+			form:    form{declared.Type, declared.ManagedFields},
+			metrics: metrics.forRule(declared),
+		}
+		for _, to := range declared.Routes() {
+			for _, op := range to.Operations {
+				key := route{declared.Lane(), declared.Resource.GVR(), to.Subresource, op}
+				engine.routes[key] = append(engine.routes[key], r)
+			}
+		}
+	}
+	return engine
+}
+
+// Binds reports whether any rule of the lane is bound to the request's resource and operation.
+func (e *Engine) Binds(lane decl.Lane, s decl.Summary) bool {
+	return len(e.routes[route{lane, s.Resource, s.Subresource, s.Operation}]) > 0
+}
+
+// Review answers one webhook call.
+func (e *Engine) Review(ctx context.Context, lane decl.Lane, request *Request) *Result {
+	x := newExchange(e, lane, request)
+	ctx = env.With(ctx, e.env)
+	if x.result.Summary.DryRun {
+		ctx = env.WithDryRun(ctx)
+	}
+	for _, before := range e.app.Before {
+		e.guardHook(func() { before(ctx, x.result.Summary) })
+	}
+
+	matched := x.match(ctx, e.routes[route{lane, request.Resource, request.Subresource, request.Operation}])
+	if lane.Phase == decl.Mutate {
+		x.mutate(ctx, matched)
+	} else {
+		x.validate(ctx, matched)
+	}
+	result := x.finish()
+
+	e.log(ctx, result)
+	for _, after := range e.app.After {
+		e.guardHook(func() { after(ctx, result.Summary, result.verdict()) })
+	}
+	for _, observe := range e.options.Observers {
+		observe(result)
+	}
+	return result
+}
+
+// guardHook contains a panic. Hooks only observe, so it does not change the verdict.
+func (e *Engine) guardHook(hook func()) {
+	defer func() {
+		if p := recover(); p != nil {
+			e.env.Log.Error("admission hook panicked", "panic", fmt.Sprint(p), "stack", string(debug.Stack()))
+		}
+	}()
+	hook()
+}
+
+func (e *Engine) log(ctx context.Context, r *Result) {
+	s := r.Summary
+	about := func() *slog.Logger {
+		return e.env.Log.With("uid", s.UID, "operation", s.Operation, "kind", s.Kind.Kind, "namespace", s.Namespace, "name", s.Name, "user", s.Username)
+	}
+	for _, d := range r.Decisions {
+		switch {
+		case d.Err != nil && d.stack != "":
+			about().Error("rule failed", "rule", d.Rule.ID, "error", d.Err, "stack", d.stack)
+		case d.Err != nil:
+			about().Error("rule failed", "rule", d.Rule.ID, "error", d.Err)
+		case d.Outcome == Denied || d.Outcome == Warned || d.Outcome == Audited:
+			if e.env.Log.Enabled(ctx, slog.LevelInfo) {
+				about().Info("request "+string(d.Outcome), "rule", d.Rule.ID, "reason", d.Reason())
+			}
+		case e.env.Log.Enabled(ctx, slog.LevelDebug):
+			about().Debug("request "+string(d.Outcome), "rule", d.Rule.ID, "reason", d.Reason())
+		}
+	}
+}
+
+var errDeadline = errors.New("it did not return before the request's deadline")
+
+func since(start time.Time) float64 { return time.Since(start).Seconds() }

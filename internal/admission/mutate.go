@@ -1,0 +1,166 @@
+package admission
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+
+	"github.com/pintle-dev/pintle/internal/codec"
+	"github.com/pintle-dev/pintle/internal/decl"
+	"github.com/pintle-dev/pintle/internal/kinds"
+	"github.com/pintle-dev/pintle/internal/patch"
+)
+
+// draft is the object between mutators. Edits stay in a Go value for as long as
+// they can, so that a run of mutators costs one decode and one comparison.
+type draft struct {
+	document             // the object before pending
+	pending  patch.Patch // settled, but not applied to the document yet
+	rounds   int         // how many patches were settled
+
+	form   form
+	edited codec.Object // the document with edits that no patch holds yet, or nil
+	editor matched      // the last rule that made such edits
+}
+
+// mutate runs the mutators in order. Each gets its own copy, so one that fails leaves nothing.
+func (x *exchange) mutate(ctx context.Context, rules []matched) {
+	d := draft{document: x.object}
+	for i, m := range rules {
+		if name, exempt := x.exemption(m, ""); exempt {
+			x.note(Exempted, m.ID+" by "+name)
+			x.record(m, Decision{Outcome: Exempted, Why: "exempted by " + name}, outcome{})
+			continue
+		}
+		alone := x.needsOwnPatch(m)
+		if alone || d.form != m.form {
+			x.settleEdits(&d)
+		}
+		current, err := d.current(m.form)
+		if err != nil {
+			x.record(m, Decision{}, outcome{err: err})
+			continue
+		}
+		o := x.run(ctx, m, x.result.Summary, codec.Clone(current), i == len(rules)-1)
+		if o.err == nil && reflect.ValueOf(o.object).IsNil() {
+			o.err = errors.New("it set Request.Object to nil")
+		}
+		var decision Decision
+		switch {
+		case o.err != nil || len(o.violations) > 0 || x.request.Operation == decl.Delete || codec.Equal(current, o.object):
+		case alone:
+			decision, o.err = x.settleAlone(&d, m, current, o.object)
+		default:
+			d.form, d.edited, d.editor, decision.Outcome = m.form, o.object, m, Changed
+		}
+		x.record(m, decision, o)
+	}
+	x.settleEdits(&d)
+	if len(rules) > 0 {
+		x.concludePatch(&d, rules[len(rules)-1])
+	}
+}
+
+// needsOwnPatch reports whether the rule's edits must be told apart from the others'.
+func (x *exchange) needsOwnPatch(m matched) bool {
+	return m.failsOpen() || x.engine.options.Trace || x.engine.options.Verify || x.isPodUpdate()
+}
+
+func (x *exchange) isPodUpdate() bool {
+	return x.request.Operation == decl.Update && x.request.Subresource == "" && x.request.Resource == kinds.Pods.GVR()
+}
+
+// current returns the object as the next mutator is to see it. The caller must not change it.
+func (d *draft) current(f form) (codec.Object, error) {
+	if d.edited != nil {
+		return d.edited, nil
+	}
+	if err := d.applyPending(); err != nil {
+		return nil, err
+	}
+	return d.shared(f)
+}
+
+func (d *draft) applyPending() error {
+	if len(d.pending) == 0 {
+		return nil
+	}
+	raw, err := patch.Apply(d.raw, d.pending)
+	if err != nil {
+		return fmt.Errorf("the edits do not apply: %w", err)
+	}
+	d.document, d.pending = document{raw: raw}, nil
+	return nil
+}
+
+func (d *draft) settle(p patch.Patch) {
+	if len(p) > 0 {
+		d.pending = p
+		d.rounds++
+	}
+}
+
+// settleEdits turns the edits of rules that fail closed into a patch.
+func (x *exchange) settleEdits(d *draft) {
+	if d.edited == nil {
+		return
+	}
+	edited := d.edited
+	d.edited = nil
+	base, err := d.shared(d.form)
+	var p patch.Patch
+	if err == nil {
+		p, err = patch.Diff(d.raw, base, edited)
+	}
+	if err != nil {
+		x.record(d.editor, Decision{}, outcome{err: fmt.Errorf("its edits cannot be encoded: %w", err)})
+		return
+	}
+	d.settle(p)
+}
+
+// settleAlone turns one rule's edits into a patch, and keeps it if the rule enforces.
+func (x *exchange) settleAlone(d *draft, m matched, before, after codec.Object) (Decision, error) {
+	p, err := patch.Diff(d.raw, before, after)
+	if err == nil && x.engine.options.Verify {
+		err = patch.Verify(d.raw, p, after)
+	}
+	if err == nil && x.isPodUpdate() {
+		p, err = updatablePart(d.raw, p)
+	}
+	if err != nil {
+		return Decision{}, fmt.Errorf("its edits cannot be encoded: %w", err)
+	}
+	if len(p) == 0 {
+		return Decision{}, nil
+	}
+	if m.mode == decl.Enforce {
+		d.settle(p)
+	} else {
+		x.advise(outcomeIn(m.mode, Changed), m.ID+": would "+DescribePatch(p))
+	}
+	return Decision{Outcome: outcomeIn(m.mode, Changed), Patch: x.result.shown(p)}, nil
+}
+
+// concludePatch leaves one patch against the bytes received. Several rounds are compared
+// afresh, so that edits which cancel each other give nothing.
+func (x *exchange) concludePatch(d *draft, last matched) {
+	if d.rounds == 0 {
+		return
+	}
+	if d.rounds == 1 && len(d.pending) > 0 && !x.result.IsSecret() {
+		x.result.Patch = d.pending
+		return
+	}
+	only, single := d.pending, d.rounds == 1 && len(d.pending) > 0
+	err := d.applyPending()
+	if err == nil && !single {
+		only, err = patch.DiffJSON(x.object.raw, d.raw)
+	}
+	if err != nil {
+		x.record(last, Decision{}, outcome{err: err})
+		return
+	}
+	x.edited, x.result.Patch = d.raw, only
+}

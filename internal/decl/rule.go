@@ -1,0 +1,153 @@
+package decl
+
+import (
+	"context"
+	"slices"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+
+	"github.com/pintle-dev/pintle/internal/codec"
+	"github.com/pintle-dev/pintle/internal/kinds"
+)
+
+// Operation is what a request does to an object, spelled as the API server spells it.
+type Operation string
+
+// The operations.
+const (
+	Create  Operation = "CREATE"
+	Update  Operation = "UPDATE"
+	Delete  Operation = "DELETE"
+	Connect Operation = "CONNECT"
+)
+
+// Phase is one of admission's two steps.
+type Phase string
+
+// The phases.
+const (
+	Mutate   Phase = "mutate"
+	Validate Phase = "validate"
+)
+
+// Mode says what becomes of a rule's findings.
+type Mode string
+
+// The modes.
+const (
+	Enforce Mode = "enforce"
+	Warn    Mode = "warn"
+	Audit   Mode = "audit"
+	Off     Mode = "off"
+)
+
+// Lane is one of the four webhook endpoints. Rules that do not enforce when the app
+// is installed have lanes of their own, so that they never widen what an outage blocks.
+type Lane struct {
+	Phase    Phase
+	Advisory bool
+}
+
+// Lanes lists the lanes in the order in which the API server calls them.
+var Lanes = [...]Lane{{Mutate, false}, {Mutate, true}, {Validate, false}, {Validate, true}}
+
+// Path returns the lane's URL path.
+func (l Lane) Path() string {
+	if l.Advisory {
+		return "/" + string(l.Phase) + "-advisory"
+	}
+	return "/" + string(l.Phase)
+}
+
+// EphemeralContainers is the only way to add a container to a running Pod.
+const EphemeralContainers = "ephemeralcontainers"
+
+// Binding is a target and the filters on it.
+type Binding struct {
+	Target
+	Capability *Capability
+	Filter     Filter
+	// IncludeSystem opts in to kube-system and the app's own namespace.
+	IncludeSystem bool
+}
+
+// Rule is a mutator or a validator.
+type Rule struct {
+	Binding
+	ID            string
+	Site          Site
+	Phase         Phase
+	Operations    []Operation
+	Mode          Mode
+	FailOpen      bool
+	ManagedFields bool
+	StrictUpdates bool // old violations block an update too
+	SkipEphemeral bool
+	// Handle returns the object as the handler left it, since a handler may replace the pointer.
+	Handle func(context.Context, Call) (codec.Object, error)
+}
+
+// Call is one request as one rule sees it.
+type Call interface {
+	Summary() Summary
+	Object() codec.Object
+	Old() codec.Object // nil when there is none
+	User() authenticationv1.UserInfo
+	Warn(text string)
+	Audit(key, value string)
+	// Fail makes the rule fail whatever it returns, for helpers that return no error.
+	Fail(error)
+}
+
+// Lane returns the endpoint that runs the rule.
+func (r *Rule) Lane() Lane { return Lane{r.Phase, r.Mode != Enforce} }
+
+// FailsClosed reports whether requests that the rule matches are refused while the app is down.
+func (r *Rule) FailsClosed() bool { return !r.FailOpen && r.Mode == Enforce }
+
+// Route is a subresource, or none, and the operations on it.
+type Route struct {
+	Subresource string
+	Operations  []Operation
+}
+
+// Routes returns the requests on its resource that the rule is called for.
+func (r *Rule) Routes() []Route {
+	routes := []Route{{r.Subresource, r.Operations}}
+	writes := slices.Contains(r.Operations, Create) || slices.Contains(r.Operations, Update)
+	if r.Phase == Validate && r.Resource == kinds.Pods && r.Subresource == "" && writes && !r.SkipEphemeral {
+		routes = append(routes, Route{EphemeralContainers, []Operation{Update}})
+	}
+	return routes
+}
+
+// HasNamespace reports whether namespace filters apply. A Namespace is in itself.
+func (b Binding) HasNamespace() bool {
+	return !b.Resource.ClusterScoped || b.Resource == kinds.Namespaces
+}
+
+// Confined returns the binding's filter with the capability's namespaces and the app's ignore list added.
+func (b Binding) Confined(ignored []string) Filter {
+	var f Filter
+	if b.HasNamespace() {
+		if len(b.Capability.Namespaces) > 0 {
+			f = append(f, Term{Subject: Namespace, Values: b.Capability.Namespaces})
+		}
+		if len(ignored) > 0 {
+			f = append(f, Term{Subject: Namespace, Values: ignored, Negate: true})
+		}
+	}
+	for _, t := range b.Filter {
+		// The API server's namespaceSelector sees only a Namespace's new labels, which would let an update escape.
+		if t.Subject == NamespaceLabel && b.Resource == kinds.Namespaces {
+			t.Subject = Label
+		}
+		f = append(f, t)
+	}
+	return f
+}
+
+// Effective returns every term that decides whether the rule runs in this installation.
+func (r *Rule) Effective(in Install) Filter {
+	return append(r.Confined(in.Ignored), r.lockoutGuards(in)...)
+}
