@@ -1,0 +1,40 @@
+package cli
+
+import (
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/pintle-dev/pintle/internal/admission"
+	"github.com/pintle-dev/pintle/internal/runner"
+)
+
+func runCommand(g *globals) *cobra.Command {
+	var config runner.Config
+	var cluster clusterFlags
+	cmd := &cobra.Command{
+		Use:   "run",
+		Short: "Serve in a cluster",
+		Long:  "Serve in a cluster: the Pod's own, or the one that --kubeconfig or $KUBECONFIG names.",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if cluster.kubeconfig != "" || os.Getenv("KUBECONFIG") != "" {
+				if config.REST, err = cluster.load(); err != nil {
+					return err
+				}
+			}
+			config.Namespace, config.Ignored, config.Log = g.namespace, g.ignored, g.log
+			return runner.Run(cmd.Context(), g.app, config)
+		},
+	}
+	flags := cmd.Flags()
+	cluster.add(flags)
+	flags.StringVar(&config.WebhookAddress, "webhook-address", runner.DefaultWebhookAddress, "where to serve admission reviews")
+	flags.StringVar(&config.HealthAddress, "health-address", runner.DefaultHealthAddress, "where to serve /healthz, /readyz and /metrics")
+	flags.StringVar(&config.CertFile, "tls-cert-file", "", "serve this certificate")
+	flags.StringVar(&config.KeyFile, "tls-key-file", "", "the key of --tls-cert-file")
+	flags.Int64Var(&config.Limits.MaxReviewBytes, "max-review-bytes", admission.DefaultMaxReviewBytes, "refuse a larger review")
+	flags.Int64Var(&config.Limits.MaxBytesInFlight, "max-bytes-in-flight", admission.DefaultMaxBytesInFlight, "how many bytes of large reviews to hold at once")
+	flags.BoolVar(&config.Admission.Verify, "verify-patches", false, "apply each patch, and compare the result, before sending it")
+	return cmd
+}

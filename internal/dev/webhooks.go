@@ -1,0 +1,121 @@
+package dev
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+	"time"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/pintle-dev/pintle/internal/decl"
+	"github.com/pintle-dev/pintle/internal/webhookconfig"
+)
+
+// devLabel marks what a session installed, which is all that a session may replace or remove.
+const devLabel = "pintle.dev/dev"
+
+const reachTimeout = 30 * time.Second
+
+// refuseIfDeployed keeps a session from replacing, and on exit removing, a real installation.
+func (s *Session) refuseIfDeployed(ctx context.Context, app, namespace string) error {
+	api, get := s.client.AdmissionregistrationV1(), metav1.GetOptions{}
+	mutating, mutatingErr := api.MutatingWebhookConfigurations().Get(ctx, app, get)
+	if mutatingErr != nil && !apierrors.IsNotFound(mutatingErr) {
+		return fmt.Errorf("reading the cluster's webhook configurations: %w", mutatingErr)
+	}
+	validating, validatingErr := api.ValidatingWebhookConfigurations().Get(ctx, app, get)
+	service, serviceErr := s.client.CoreV1().Services(namespace).Get(ctx, app, get)
+	deployed := func(o metav1.Object, err error) bool { return err == nil && o.GetLabels()[devLabel] == "" }
+	if deployed(mutating, mutatingErr) || deployed(validating, validatingErr) || deployed(service, serviceErr) {
+		return fmt.Errorf("%s is deployed in this cluster, and dev would replace its webhooks: undeploy it first, or use another cluster", app)
+	}
+	return nil
+}
+
+func (s *Session) installWebhooks(ctx context.Context) error {
+	if s.WebhookAddr == nil {
+		return nil
+	}
+	if s.host == "" {
+		if err := s.installService(ctx); err != nil {
+			return err
+		}
+	}
+	api := s.client.AdmissionregistrationV1()
+	configurations := webhookconfig.Derive(s.App, s.Install, s.endpoint)
+	if c := configurations.Mutating; c != nil {
+		c.Labels[devLabel] = "true"
+		if _, err := api.MutatingWebhookConfigurations().Create(ctx, c, metav1.CreateOptions{}); err != nil {
+			return fmt.Errorf("registering the mutators: %w", err)
+		}
+	}
+	if c := configurations.Validating; c != nil {
+		c.Labels[devLabel] = "true"
+		if _, err := api.ValidatingWebhookConfigurations().Create(ctx, c, metav1.CreateOptions{}); err != nil {
+			return fmt.Errorf("registering the validators: %w", err)
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
+	defer cancel()
+	if err := webhookconfig.AwaitEffect(ctx, s.client, s.Install.Namespace, s.endpoint); err != nil {
+		return fmt.Errorf("%w (--webhook-host sets the address that it calls)", err)
+	}
+	return nil
+}
+
+// installService routes through a Service, so that the API server calls as it does in production.
+func (s *Session) installService(ctx context.Context) error {
+	_, err := s.client.CoreV1().Services(s.Install.Namespace).Create(ctx, &corev1.Service{
+		ObjectMeta: metav1.ObjectMeta{Name: s.App.Name, Labels: map[string]string{decl.AppLabel: s.App.Name, devLabel: "true"}},
+		Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeExternalName, ExternalName: "localhost"},
+	}, metav1.CreateOptions{})
+	if err != nil && !apierrors.IsAlreadyExists(err) {
+		return fmt.Errorf("creating the webhook's Service: %w", err)
+	}
+	return nil
+}
+
+func (s *Session) endpoint(path string) admissionv1.WebhookClientConfig {
+	port := s.WebhookAddr.(*net.TCPAddr).Port
+	config := admissionv1.WebhookClientConfig{CABundle: s.CABundle}
+	if s.host != "" {
+		config.URL = new("https://" + net.JoinHostPort(s.host, strconv.Itoa(port)) + path)
+	} else {
+		config.Service = &admissionv1.ServiceReference{Namespace: s.Install.Namespace, Name: s.App.Name, Path: &path, Port: new(int32(port))}
+	}
+	return config
+}
+
+func (s *Session) removeWebhooks(ctx context.Context, app string) error {
+	api := s.client.AdmissionregistrationV1()
+	ours := metav1.ListOptions{LabelSelector: devLabel + "," + decl.AppLabel + "=" + app}
+	err := errors.Join(
+		api.MutatingWebhookConfigurations().DeleteCollection(ctx, metav1.DeleteOptions{}, ours),
+		api.ValidatingWebhookConfigurations().DeleteCollection(ctx, metav1.DeleteOptions{}, ours))
+	if err != nil {
+		return fmt.Errorf("removing the webhooks (do it with: %s): %w", RemovalCommand(app), err)
+	}
+	return nil
+}
+
+func (s *Session) removeService(ctx context.Context) error {
+	if s.host != "" || s.WebhookAddr == nil {
+		return nil
+	}
+	err := s.client.CoreV1().Services(s.Install.Namespace).Delete(ctx, s.App.Name, metav1.DeleteOptions{})
+	if err != nil && !apierrors.IsNotFound(err) {
+		return fmt.Errorf("removing the webhook's Service: %w", err)
+	}
+	return nil
+}
+
+// RemovalCommand returns the command that removes an app's webhooks by hand.
+func RemovalCommand(app string) string {
+	return "kubectl delete mutatingwebhookconfigurations,validatingwebhookconfigurations -l " + decl.AppLabel + "=" + app
+}

@@ -1,0 +1,140 @@
+// Package runner runs an app: its webhook server, its services, and health and metrics.
+package runner
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"net"
+	"os"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/errgroup"
+	"k8s.io/client-go/rest"
+
+	"github.com/pintle-dev/pintle/internal/admission"
+	"github.com/pintle-dev/pintle/internal/decl"
+	"github.com/pintle-dev/pintle/internal/env"
+	"github.com/pintle-dev/pintle/internal/leader"
+)
+
+// The addresses that a Pod listens on.
+const (
+	DefaultWebhookAddress = ":9443"
+	DefaultHealthAddress  = ":8080"
+)
+
+// Config says how to run an app. The zero value runs it in a Pod.
+type Config struct {
+	REST      *rest.Config // nil: the Pod's own, if there is one
+	Namespace string
+	Ignored   []string
+	Log       *slog.Logger
+
+	WebhookAddress    string
+	HealthAddress     string
+	CertFile, KeyFile string
+	Hosts             []string // names or addresses that the API server calls, besides the Service
+	Limits            admission.Limits
+	Admission         admission.Options
+}
+
+// Instance is one running replica.
+type Instance struct {
+	App     *decl.App
+	Install decl.Install
+	Env     *env.Env
+	Engine  *admission.Engine
+	// WebhookAddr is nil for an app without rules.
+	WebhookAddr, HealthAddr net.Addr
+	// CABundle is what the API server must trust, unless the certificate was supplied.
+	CABundle []byte
+
+	config   Config
+	registry *prometheus.Registry
+	checks   []readyCheck
+	group    *errgroup.Group
+	stopping <-chan struct{}
+	done     chan struct{}
+	err      error
+}
+
+// Run is Start and Wait.
+func Run(ctx context.Context, app *decl.App, config Config) error {
+	instance, err := Start(ctx, app, config)
+	if err != nil {
+		return err
+	}
+	return instance.Wait()
+}
+
+// Start returns once the app listens, which is before it is ready. It runs until ctx ends or a part of it fails.
+func Start(ctx context.Context, app *decl.App, config Config) (*Instance, error) {
+	install, err := app.Resolve(config.Namespace, config.Ignored)
+	if err != nil {
+		return nil, err
+	}
+	in := &Instance{App: app, Install: install, config: config, registry: prometheus.NewRegistry(), done: make(chan struct{})}
+	in.Env = &env.Env{
+		App: app.Name, Namespace: install.Namespace, Ignored: install.Ignored, REST: clientConfig(app, config.REST),
+		Log: cmp.Or(config.Log, slog.New(slog.NewJSONHandler(os.Stderr, nil))), Metrics: in.registry,
+	}
+	in.Engine = admission.New(app, in.Env, config.Admission)
+
+	ctx, cancel := context.WithCancel(env.With(ctx, in.Env))
+	in.group, ctx = errgroup.WithContext(ctx)
+	in.stopping = ctx.Done()
+	// Services and probes outlive the webhook server, which needs them while it drains.
+	background, stopBackground := context.WithCancel(context.WithoutCancel(ctx))
+
+	drained, err := in.serveWebhooks(ctx)
+	if err == nil {
+		err = in.runServices(ctx, background)
+	}
+	if err == nil {
+		err = in.serveHealth(background)
+	}
+	go func() {
+		<-ctx.Done()
+		<-drained
+		stopBackground()
+		in.err = in.group.Wait()
+		cancel()
+		in.Env.Close()
+		close(in.done)
+	}()
+	if err != nil {
+		cancel()
+		<-in.done
+		return nil, err
+	}
+	in.Env.Log.Info("started", "app", app.Name, "namespace", install.Namespace, "webhook", in.WebhookAddr, "health", in.HealthAddr)
+	return in, nil
+}
+
+// Done is closed once the instance has stopped.
+func (in *Instance) Done() <-chan struct{} { return in.done }
+
+// Wait returns once the instance has stopped, with the failure that stopped it, if any.
+func (in *Instance) Wait() error {
+	<-in.done
+	return in.err
+}
+
+// clientConfig returns nil when there is no cluster.
+func clientConfig(app *decl.App, given *rest.Config) *rest.Config {
+	if given == nil {
+		var err error
+		if given, err = rest.InClusterConfig(); err != nil {
+			return nil
+		}
+	}
+	config := rest.CopyConfig(given)
+	config.UserAgent = app.Name + " (pintle)"
+	if config.QPS == 0 {
+		config.QPS = -1 // the API server's own fairness does this better
+	}
+	config.Wrap(env.GuardDryRuns)
+	config.Wrap(leader.Fence)
+	return config
+}

@@ -1,0 +1,45 @@
+package pintle
+
+import (
+	"reflect"
+
+	"github.com/pintle-dev/pintle/internal/decl"
+	"github.com/pintle-dev/pintle/internal/kinds"
+)
+
+// Resource names one version of one kind. It is namespaced unless it sets ClusterScoped.
+// For a built-in kind, Group, Version and Kind are enough.
+//
+// As an option of [When] or of a handle, it says which kind an unstructured object is.
+type Resource struct {
+	Group, Version, Kind, Plural string
+	ClusterScoped                bool
+}
+
+// Register says that T is someone else's custom resource. T embeds metav1.TypeMeta and
+// metav1.ObjectMeta, and needs only the fields that handlers use: the others are kept.
+// The CRD is never changed, and need not exist yet.
+func Register[T any](c *Capability, resource Resource) {
+	c.app().Register(decl.Caller(), reflect.TypeFor[T](), kinds.Resource(resource))
+}
+
+// WhenOption is an option of [When]: a [Resource], or [Of].
+type WhenOption interface {
+	resource(*decl.App) (kinds.Resource, error)
+}
+
+func (r Resource) resource(*decl.App) (kinds.Resource, error) { return kinds.Resource(r), nil }
+
+type parentOption struct{ parent reflect.Type }
+
+// Of names the parent of a subresource's payload, as in
+//
+//	pintle.When[autoscalingv1.Scale](c, pintle.Of[appsv1.Deployment]())
+//
+// A payload that only one kind has, such as an Eviction or PodExecOptions, does not need it.
+func Of[Parent any]() WhenOption { return parentOption{reflect.TypeFor[Parent]()} }
+
+func (o parentOption) resource(app *decl.App) (kinds.Resource, error) {
+	target, err := app.Target(o.parent, kinds.Resource{})
+	return target.Resource, err
+}

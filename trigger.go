@@ -1,0 +1,106 @@
+package pintle
+
+import (
+	"context"
+	"slices"
+
+	"github.com/pintle-dev/pintle/internal/codec"
+	"github.com/pintle-dev/pintle/internal/decl"
+)
+
+// Operation is what a request does to an object.
+type Operation string
+
+// The operations. Connect is exec, attach, port-forward and proxy.
+const (
+	Create  Operation = "CREATE"
+	Update  Operation = "UPDATE"
+	Delete  Operation = "DELETE"
+	Connect Operation = "CONNECT"
+)
+
+// Trigger is a [Match] and the operations that call its handlers. Its methods
+// add a handler and return the same Trigger, so that they chain.
+type Trigger[T any] struct {
+	match      Match[T]
+	operations []decl.Operation
+}
+
+// On picks the operations.
+func (m Match[T]) On(operations ...Operation) Trigger[T] {
+	t := Trigger[T]{match: m}
+	for _, op := range operations {
+		if !slices.Contains(t.operations, decl.Operation(op)) {
+			t.operations = append(t.operations, decl.Operation(op))
+		}
+	}
+	return t
+}
+
+// Mutate adds a handler that edits r.Object. Only what it changes reaches the cluster.
+// Mutators run in the order in which they were added, and must be idempotent.
+//
+// One that returns an error leaves none of its edits. Edits are also dropped where the API
+// server would refuse them: on Delete, and in the fixed fields of an existing Pod's spec.
+func (t Trigger[T]) Mutate(name string, handler func(context.Context, *Request[T]) error, options ...RuleOption) Trigger[T] {
+	return t.add(decl.Mutate, name, handler, options)
+}
+
+// Validate adds a handler that returns nil to allow a request, or [Deny] to refuse it.
+// The validators of a request share its object and must not change it. All of them run.
+//
+// A validator of Pods on Create or Update is also called when an ephemeral container is added.
+func (t Trigger[T]) Validate(name string, handler func(context.Context, *Request[T]) error, options ...RuleOption) Trigger[T] {
+	return t.add(decl.Validate, name, handler, options)
+}
+
+func (t Trigger[T]) add(phase decl.Phase, name string, handler func(context.Context, *Request[T]) error, options []RuleOption) Trigger[T] {
+	c, site := t.match.binding.Capability, decl.Caller()
+	rule := &decl.Rule{
+		Binding: t.match.binding, ID: c.HandlerID(site, name), Site: site,
+		Phase: phase, Operations: t.operations, Mode: decl.Enforce,
+		Handle: func(ctx context.Context, call decl.Call) (codec.Object, error) {
+			r := newRequest[T](call)
+			err := handler(ctx, r)
+			return untyped(r.Object), err
+		},
+	}
+	for _, o := range options {
+		o.applyToRule(rule)
+	}
+	if handler == nil {
+		c.App.Refuse(site, "rule %s has no handler", rule.ID)
+	} else if !t.match.broken {
+		c.App.Rules = append(c.App.Rules, rule)
+	}
+	return t
+}
+
+// RuleOption is an option of [Trigger.Mutate] and [Trigger.Validate].
+type RuleOption interface{ applyToRule(*decl.Rule) }
+
+type ruleOption func(*decl.Rule)
+
+func (o ruleOption) applyToRule(r *decl.Rule) { o(r) }
+
+// FailOpen lets a request through, with a warning, when the rule fails, panics or runs out of
+// time. A denial still denies. While the app is down, requests pass too, unless a rule of the
+// same phase on the same resource fails closed: those share one webhook entry.
+func FailOpen() RuleOption { return ruleOption(func(r *decl.Rule) { r.FailOpen = true }) }
+
+// StrictUpdates makes a validator deny an update for violations that the stored object
+// already had. Without it, such an update passes with a warning unless it adds a violation.
+func StrictUpdates() RuleOption { return ruleOption(func(r *decl.Rule) { r.StrictUpdates = true }) }
+
+// SkipEphemeralContainers keeps a Pod validator from being called by kubectl debug.
+func SkipEphemeralContainers() RuleOption {
+	return ruleOption(func(r *decl.Rule) { r.SkipEphemeral = true })
+}
+
+// ManagedFieldsOption is the option that [WithManagedFields] returns.
+type ManagedFieldsOption struct{ _ struct{} }
+
+// WithManagedFields decodes metadata.managedFields, which is otherwise skipped for its size.
+func WithManagedFields() ManagedFieldsOption { return ManagedFieldsOption{} }
+
+func (ManagedFieldsOption) applyToRule(r *decl.Rule) { r.ManagedFields = true }
