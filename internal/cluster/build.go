@@ -14,6 +14,8 @@ import (
 	"runtime"
 	"strings"
 	"time"
+
+	"github.com/pintle-dev/pintle/internal/tether"
 )
 
 // Version is the Kubernetes release that the control plane is built from.
@@ -72,9 +74,9 @@ func exists(path string) bool {
 	return err == nil
 }
 
-// CacheDir is the folder that keeps the built servers: $PINTLE_CACHE_DIR, or
+// cacheDir is the folder that keeps the built servers: $PINTLE_CACHE_DIR, or
 // "pintle" in the user's cache folder.
-func CacheDir() (string, error) {
+func cacheDir() (string, error) {
 	if dir := os.Getenv("PINTLE_CACHE_DIR"); dir != "" {
 		return filepath.Abs(dir)
 	}
@@ -100,7 +102,7 @@ func sourceKey() string {
 }
 
 func build(ctx context.Context, progress io.Writer) (string, error) {
-	cache, err := CacheDir()
+	cache, err := cacheDir()
 	if err != nil {
 		return "", err
 	}
@@ -116,7 +118,7 @@ func build(ctx context.Context, progress io.Writer) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	defer func() { _ = lock.Close() }()
+	defer lock.Close()
 	if exists(program) {
 		return program, nil
 	}
@@ -134,7 +136,7 @@ func lockBuild(ctx context.Context, path string, progress io.Writer) (*os.File, 
 		return nil, err
 	}
 	if err = tryLock(lock); errors.Is(err, errInUse) {
-		_, _ = fmt.Fprintln(progress, "Waiting for another process to finish building the control plane.")
+		fmt.Fprintln(progress, "Waiting for another process to finish building the control plane.")
 		err = poll(ctx, nil, func() error { return tryLock(lock) })
 	}
 	if err != nil {
@@ -155,7 +157,7 @@ func compile(ctx context.Context, work string, lock *os.File, progress io.Writer
 			return err
 		}
 	}
-	_, _ = fmt.Fprintf(progress, "Building etcd and Kubernetes %s from source. This happens once; fetching modules first.\n", Version)
+	fmt.Fprintf(progress, "Building etcd and Kubernetes %s from source. This happens once; fetching modules first.\n", Version)
 	var stale, listErrors bytes.Buffer
 	if err := runGo(ctx, work, lock, &stale, &listErrors, "list", "-deps", "-f", "{{if .Stale}}{{.ImportPath}}{{end}}", "."); err != nil {
 		return goError(err, listErrors.String())
@@ -164,7 +166,7 @@ func compile(ctx context.Context, work string, lock *os.File, progress io.Writer
 	if err := runGo(ctx, work, lock, m, m, "build", "-v", "-ldflags", linkFlags, "-o", "controlplane", "."); err != nil {
 		return goError(err, m.other.String())
 	}
-	_, _ = fmt.Fprintf(progress, "Built the control plane in %s.\n", time.Since(m.start).Round(time.Second))
+	fmt.Fprintf(progress, "Built the control plane in %s.\n", time.Since(m.start).Round(time.Second))
 	return nil
 }
 
@@ -182,24 +184,10 @@ func goError(err error, output string) error {
 }
 
 func runGo(ctx context.Context, work string, lock *os.File, stdout, stderr io.Writer, args ...string) error {
-	g, err := newGroup(lock)
-	if err != nil {
-		return err
-	}
-	defer g.kill()
 	cmd := exec.Command("go", args...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = work, stdout, stderr
 	// Settings meant for the user's own module would break or retarget this one.
 	cmd.Env = append(cmd.Environ(), "GOFLAGS=-mod=readonly -buildvcs=false", "GOWORK=off", "GO111MODULE=on",
 		"GOOS="+runtime.GOOS, "GOARCH="+runtime.GOARCH, "GOTMPDIR="+filepath.Join(work, "tmp"))
-	p, err := g.start("go", cmd)
-	if err != nil {
-		return err
-	}
-	select {
-	case <-p.done:
-		return p.err
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	return tether.Run(ctx, cmd, lock)
 }

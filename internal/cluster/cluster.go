@@ -12,6 +12,8 @@ import (
 	"sync"
 
 	"k8s.io/client-go/rest"
+
+	"github.com/pintle-dev/pintle/internal/tether"
 )
 
 // Options configure a control plane. The zero value is ready to use.
@@ -39,13 +41,13 @@ type Cluster struct {
 	opts     Options
 	programs programs
 	state    *state
-	group    *group
+	group    *tether.Group
 	creds    *credentials
 	port     int
 
 	mu        sync.Mutex
 	stopped   bool
-	etcd, api *process
+	etcd, api *server
 }
 
 // Start builds the servers if this machine has not done so yet, starts them,
@@ -70,7 +72,7 @@ func (c *Cluster) start(ctx context.Context) (err error) {
 		return err
 	}
 	c.Kubeconfig = c.state.kubeconfig()
-	if c.group, err = newGroup(c.state.inherited()...); err != nil {
+	if c.group, err = tether.NewGroup(0, c.state.inherited()...); err != nil {
 		return err
 	}
 	if c.creds, err = writeCredentials(c.state.private()); err != nil {
@@ -135,7 +137,7 @@ func (c *Cluster) Stop() error {
 	}
 	c.stopped = true
 	if c.group != nil {
-		c.group.kill()
+		c.group.Kill()
 	}
 	if c.state == nil {
 		return nil
@@ -156,7 +158,7 @@ func Up(ctx context.Context, opts Options) (kubeconfig string, err error) {
 	// The name is unique so that a later cluster in this folder cannot keep these servers alive.
 	marker, err := os.CreateTemp(c.state.private(), runningPattern)
 	if err == nil {
-		err = errors.Join(marker.Close(), c.group.detach(marker.Name()))
+		err = errors.Join(marker.Close(), c.group.Detach(marker.Name()))
 	}
 	if err != nil {
 		return "", errors.Join(err, c.Stop())

@@ -27,7 +27,7 @@ func TestMain(m *testing.M) {
 		if err != nil {
 			panic(err)
 		}
-		fmt.Println(c.group.keeper.Process.Pid)
+		fmt.Println(c.group.ID())
 		_, _ = io.Copy(io.Discard, os.Stdin)
 	case "up":
 		if _, err := Up(context.Background(), Options{Dir: os.Args[1], NoControllers: true}); err != nil {
@@ -125,7 +125,7 @@ func TestRestartKeepsDataAndStopLeavesNothing(t *testing.T) {
 	expect(t, c.Config, "GET", pods+"/a", "", 200)
 
 	must(t, c.Stop())
-	if left := members(t, c.group.keeper.Process.Pid); len(left) > 0 {
+	if left := members(t, c.group.ID()); len(left) > 0 {
 		t.Errorf("still running: %v", left)
 	}
 	if exists(c.state.dir) {

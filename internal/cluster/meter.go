@@ -31,7 +31,7 @@ func newMeter(out io.Writer, packages []string) *meter {
 		m.pending[p] = true
 	}
 	estimate := time.Duration(m.total)*coreTimePerPackage/time.Duration(min(runtime.GOMAXPROCS(0), 8)) + linkTime
-	_, _ = fmt.Fprintf(out, "Packages to compile: %d. Expect about %s.\n", m.total, minutes(estimate))
+	fmt.Fprintf(out, "Packages to compile: %d. Expect about %s.\n", m.total, minutes(estimate))
 	return m
 }
 
@@ -56,11 +56,11 @@ func (m *meter) line(line string) {
 	done := m.total - len(m.pending)
 	switch {
 	case len(m.pending) == 0:
-		_, _ = fmt.Fprintln(m.out, "  linking")
+		fmt.Fprintln(m.out, "  linking")
 	case time.Since(m.reported) >= reportEvery:
 		m.reported = time.Now()
 		left := time.Since(m.start)/time.Duration(done)*time.Duration(len(m.pending)) + linkTime
-		_, _ = fmt.Fprintf(m.out, "  %d of %d packages, about %s left\n", done, m.total, minutes(left))
+		fmt.Fprintf(m.out, "  %d of %d packages, about %s left\n", done, m.total, minutes(left))
 	}
 }
 

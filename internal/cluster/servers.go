@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,7 +9,6 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/http"
-	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -18,6 +18,8 @@ import (
 	"time"
 
 	"k8s.io/client-go/rest"
+
+	"github.com/pintle-dev/pintle/internal/tether"
 )
 
 const (
@@ -31,24 +33,34 @@ const (
 	etcdPeer   = "unix://etcd-peer:0"
 )
 
-func (c *Cluster) run(name string, args ...string) (*process, error) {
+type server struct {
+	*tether.Process
+	name, log string
+}
+
+func (s *server) kill() {
+	if s != nil {
+		s.Stop(0)
+	}
+}
+
+func (c *Cluster) run(name string, args ...string) (*server, error) {
 	dir := c.state.private()
 	log, err := os.Create(filepath.Join(dir, name+".log"))
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = log.Close() }()
+	defer log.Close()
 	argv := slices.Concat(c.programs[name], args)
 	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = dir, log, log
 	// The user's proxy, ETCD_* and KUBERNETES_* settings must not reach the servers.
 	cmd.Env = []string{"HOME=" + dir, "TMPDIR=" + dir, "PATH=" + os.Getenv("PATH")}
-	p, err := c.group.start(name, cmd)
+	p, err := c.group.Start(cmd)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("run %s: %w", name, err)
 	}
-	p.log = log.Name()
-	return p, nil
+	return &server{p, name, log.Name()}, nil
 }
 
 func (c *Cluster) startEtcd(ctx context.Context) (err error) {
@@ -138,7 +150,7 @@ func (c *Cluster) admitPods(ctx context.Context) error {
 		`{"metadata":{"name":"probe"},"spec":{"containers":[{"name":"probe","image":"probe"}]}}`)
 }
 
-func (c *Cluster) startControllers() (*process, error) {
+func (c *Cluster) startControllers() (*server, error) {
 	kubeconfig, err := c.creds.kubeconfig(c.Config.Host, c.creds.controllersToken)
 	if err != nil {
 		return nil, err
@@ -157,12 +169,12 @@ func (c *Cluster) startControllers() (*process, error) {
 }
 
 // await repeats a request until it succeeds or p ends.
-func (c *Cluster) await(ctx context.Context, p *process, method, path, body string) error {
+func (c *Cluster) await(ctx context.Context, p *server, method, path, body string) error {
 	tlsConfig, err := rest.TLSConfigFor(c.Config)
 	if err != nil {
 		return err
 	}
-	transport := &http.Transport{TLSClientConfig: tlsConfig, Proxy: func(*http.Request) (*url.URL, error) { return nil, nil }}
+	transport := &http.Transport{TLSClientConfig: tlsConfig}
 	defer transport.CloseIdleConnections()
 	client := &http.Client{Transport: transport, Timeout: 10 * time.Second}
 	return poll(ctx, p, func() error {
@@ -176,7 +188,7 @@ func (c *Cluster) await(ctx context.Context, p *process, method, path, body stri
 		if err != nil {
 			return err
 		}
-		defer func() { _ = resp.Body.Close() }()
+		defer resp.Body.Close()
 		answer, _ := io.ReadAll(io.LimitReader(resp.Body, 8<<10))
 		if resp.StatusCode >= 300 && resp.StatusCode != http.StatusConflict {
 			return fmt.Errorf("%s %s: %s: %s", method, path, resp.Status, answer)
@@ -186,10 +198,10 @@ func (c *Cluster) await(ctx context.Context, p *process, method, path, body stri
 }
 
 // poll calls try until it succeeds, ctx ends, or p (which may be nil) does.
-func poll(ctx context.Context, p *process, try func() error) error {
-	var ended chan struct{}
+func poll(ctx context.Context, p *server, try func() error) error {
+	var ended <-chan struct{}
 	if p != nil {
-		ended = p.done
+		ended = p.Done()
 	}
 	for {
 		err := try()
@@ -198,7 +210,7 @@ func poll(ctx context.Context, p *process, try func() error) error {
 		}
 		select {
 		case <-ended:
-			return fmt.Errorf("%s ended (%s); its log ends:\n%s", p.name, p.cmd.ProcessState, logTail(p.log))
+			return fmt.Errorf("%s ended (%w); its log ends:\n%s", p.name, cmp.Or(p.Wait(), errors.New("exit status 0")), logTail(p.log))
 		case <-ctx.Done():
 			if errors.Is(ctx.Err(), context.Canceled) {
 				return ctx.Err()

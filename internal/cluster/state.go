@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"github.com/pintle-dev/pintle/internal/tether"
 )
 
 const (
@@ -21,9 +23,9 @@ var errInUse = errors.New("its servers are still running")
 // the user can enter. Every server inherits the lock, so the lock is free
 // exactly when all of them have ended.
 type state struct {
-	dir     string
-	lock    *os.File
-	sweeper *sweeper // set when dir is temporary
+	dir  string
+	lock *os.File
+	temp *tether.Dir // set when dir is temporary
 }
 
 func (s *state) private() string    { return filepath.Join(s.dir, privateName) }
@@ -33,12 +35,10 @@ func claimState(dir string) (*state, error) {
 	s := &state{}
 	var err error
 	if dir == "" {
-		if dir, err = os.MkdirTemp("", "pintle-cluster-"); err != nil {
+		if s.temp, err = tether.TempDir("pintle-cluster-"); err != nil {
 			return nil, err
 		}
-		if s.sweeper, err = newSweeper(dir); err != nil {
-			return nil, errors.Join(err, os.Remove(dir))
-		}
+		dir = s.temp.Path
 	}
 	if s.dir, err = filepath.Abs(dir); err == nil {
 		err = s.create()
@@ -95,8 +95,8 @@ func (s *state) acquire() error {
 
 // inherited lists the files that every server holds open for as long as it runs.
 func (s *state) inherited() []*os.File {
-	if s.sweeper != nil {
-		return []*os.File{s.lock, s.sweeper.hold}
+	if s.temp != nil {
+		return []*os.File{s.lock, s.temp.Hold}
 	}
 	return []*os.File{s.lock}
 }
@@ -116,7 +116,7 @@ func (s *state) publish(kubeconfig []byte) error {
 
 func (s *state) remove() error {
 	defer s.release()
-	if s.sweeper != nil {
+	if s.temp != nil {
 		return os.RemoveAll(s.dir)
 	}
 	if s.kubeconfigIsOurs() {
@@ -143,7 +143,7 @@ func (s *state) release() {
 		_ = s.lock.Close()
 		s.lock = nil
 	}
-	if s.sweeper != nil {
-		s.sweeper.finish()
+	if s.temp != nil {
+		_ = s.temp.Close()
 	}
 }
