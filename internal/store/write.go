@@ -1,0 +1,256 @@
+package store
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/pintle-dev/pintle/internal/env"
+	"github.com/pintle-dev/pintle/internal/leader"
+	"github.com/pintle-dev/pintle/internal/queue"
+)
+
+const (
+	// One silent connection must not use up a caller's whole deadline.
+	attemptTimeout = 15 * time.Second
+	// retryLimit bounds the retries of one request when the caller set no deadline.
+	retryLimit = time.Minute
+)
+
+func (s *Store) swap(ctx context.Context, key string, change func([]byte, bool) ([]byte, error)) error {
+	if err := errors.Join(mayWrite(ctx), Check(key, nil)); err != nil {
+		return err
+	}
+	// The goroutines of one process take turns, so only processes compete at the
+	// server, and this writer's entry in the Secret is about one write at a time.
+	unlock, err := s.client.locks.lock(ctx, s.secretName(key))
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	for conflicts := 1; ; conflicts++ {
+		old, err := s.read(ctx, key)
+		if err != nil {
+			return err
+		}
+		value, err := change(bytes.Clone(old.Value), old.secret != nil)
+		if err == nil {
+			err = Check(key, value)
+		}
+		if err != nil {
+			return err
+		}
+		if old.holds(value) {
+			s.client.backend.saw(old.secret, false)
+			return nil
+		}
+		if applied, err := s.commit(ctx, old, key, value); applied || err != nil {
+			return err
+		}
+		if err := s.yield(ctx, conflicts); err != nil {
+			return err
+		}
+	}
+}
+
+// yield waits after a lost race. The wait stays short: a growing one would
+// favour the writer that has just won.
+func (s *Store) yield(ctx context.Context, conflicts int) error {
+	s.client.metrics.conflicts.WithLabelValues(s.name).Inc()
+	return sleep(ctx, queue.Backoff{Initial: 2 * time.Millisecond, Max: 20 * time.Millisecond, Jitter: 1}.Delay(conflicts))
+}
+
+// commit replaces old, or reports that another write came first.
+//
+// After a lost reply it sends the same conditional write again. At most one of
+// the copies can succeed, and once one is refused as stale, none still on its
+// way can: only then does a read tell the truth about it.
+func (s *Store) commit(ctx context.Context, old record, key string, value []byte) (applied bool, err error) {
+	c := s.client
+	w := write{c.writer, c.writes.Add(1), old.version() + 1}
+	secret := s.encode(old, key, value, w)
+	var stored *corev1.Secret
+	doubt := false
+	err = c.retry(ctx, func(ctx context.Context) (err error) {
+		stored, err = c.backend.put(ctx, secret)
+		doubt = doubt || mayHaveLanded(err)
+		return err
+	})
+	// When creating, "not found" is about the namespace.
+	stale := apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || old.secret != nil && apierrors.IsNotFound(err)
+	switch {
+	case err == nil:
+		s.client.backend.saw(stored, false)
+		return true, nil
+	case !doubt && stale:
+		return false, nil
+	case !doubt:
+		return false, err
+	case !stale:
+		return false, fmt.Errorf("%w: %w", ErrUnknownOutcome, err)
+	}
+
+	now, err := s.read(ctx, key)
+	if err != nil {
+		return false, fmt.Errorf("%w: %w", ErrUnknownOutcome, err)
+	}
+	log := now.writes()
+	switch {
+	case slices.Contains(log, w):
+		s.client.backend.saw(now.secret, false)
+		return true, nil
+	case now.secret == nil || old.secret != nil && now.secret.UID != old.secret.UID:
+		return false, fmt.Errorf("%w: its reply was lost, and the key was deleted meanwhile", ErrUnknownOutcome)
+	case len(log) >= maxWriters && log[len(log)-1].version > w.version:
+		return false, fmt.Errorf("%w: its reply was lost, and %d other processes wrote the key meanwhile", ErrUnknownOutcome, maxWriters)
+	}
+	return false, nil
+}
+
+// remove deletes the Secret of r, but never one that was created after it.
+func (s *Store) remove(ctx context.Context, r record) error {
+	for conflicts := 1; r.secret != nil; conflicts++ {
+		if len(r.secret.Finalizers) > 0 {
+			return fmt.Errorf("the Secret %s would outlive its deletion: remove its finalizers", r.secret.Name)
+		}
+		err := s.client.retry(ctx, func(ctx context.Context) error { return s.client.backend.delete(ctx, r.secret) })
+		if err == nil || apierrors.IsNotFound(err) {
+			break
+		} else if !apierrors.IsConflict(err) {
+			return err
+		}
+		if err := s.yield(ctx, conflicts); err != nil {
+			return err
+		}
+		now, err := s.read(ctx, r.Key)
+		if err != nil {
+			return err
+		}
+		if now.secret == nil || now.secret.UID != r.secret.UID {
+			break
+		}
+		r = now
+	}
+	if r.secret != nil {
+		s.client.backend.saw(r.secret, true)
+	}
+	return nil
+}
+
+func statusCode(err error) int {
+	var status apierrors.APIStatus
+	if errors.As(err, &status) {
+		return int(status.Status().Code)
+	}
+	return 0
+}
+
+// mayHaveLanded reports whether a request failed without a verdict on it.
+func mayHaveLanded(err error) bool {
+	if err == nil || errors.Is(err, leader.ErrNotLeader) || errors.Is(err, env.ErrDryRun) {
+		return false
+	}
+	code := statusCode(err)
+	return code == 0 || code == http.StatusRequestTimeout || code >= http.StatusInternalServerError
+}
+
+// retry repeats a request that is safe to repeat until it gets a verdict or ctx ends.
+func (c *Client) retry(ctx context.Context, request func(context.Context) error) error {
+	if _, bounded := ctx.Deadline(); !bounded {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, retryLimit)
+		defer cancel()
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	for failures := 1; ; failures++ {
+		attempt, cancel := context.WithTimeout(ctx, attemptTimeout)
+		err := request(attempt)
+		cancel()
+		if !mayHaveLanded(err) && !apierrors.IsTooManyRequests(err) {
+			return withoutEcho(err)
+		}
+		wait := queue.Backoff{Initial: 20 * time.Millisecond, Max: 2 * time.Second, Jitter: 0.5}.Delay(failures)
+		if seconds, ok := apierrors.SuggestsClientDelay(err); ok {
+			wait = max(wait, time.Duration(seconds)*time.Second)
+		}
+		if over := sleep(ctx, wait); over != nil {
+			if errors.Is(err, over) {
+				return err
+			}
+			return fmt.Errorf("%w, after: %w", over, withoutEcho(err))
+		}
+		c.metrics.retries.Inc()
+	}
+}
+
+// withoutEcho drops the reason from another party's admission denial, which can quote the Secret.
+func withoutEcho(err error) error {
+	var denial *apierrors.StatusError
+	if !errors.As(err, &denial) {
+		return err
+	}
+	for _, marker := range []string{" denied the request", " denied request"} {
+		if who, _, found := strings.Cut(denial.ErrStatus.Message, marker); found {
+			return errors.New(who + " denied the request (its reason is withheld, because it may quote the value)")
+		}
+	}
+	return err
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+	return ctx.Err()
+}
+
+// keyLocks is a mutex for each name, which a context can give up on.
+type keyLocks struct {
+	mu    sync.Mutex
+	locks map[string]*keyLock
+}
+
+type keyLock struct {
+	held  chan struct{}
+	users int
+}
+
+func (k *keyLocks) lock(ctx context.Context, name string) (unlock func(), err error) {
+	k.mu.Lock()
+	l := k.locks[name]
+	if l == nil {
+		if k.locks == nil {
+			k.locks = map[string]*keyLock{}
+		}
+		l = &keyLock{held: make(chan struct{}, 1)}
+		k.locks[name] = l
+	}
+	l.users++
+	k.mu.Unlock()
+	leave := func() {
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		if l.users--; l.users == 0 {
+			delete(k.locks, name)
+		}
+	}
+	select {
+	case l.held <- struct{}{}:
+		return func() { <-l.held; leave() }, nil
+	case <-ctx.Done():
+		leave()
+		return nil, ctx.Err()
+	}
+}
