@@ -3,11 +3,13 @@ package pintle
 import (
 	"context"
 	"log/slog"
+	"time"
 
 	"k8s.io/client-go/rest"
 
 	"github.com/pintle-dev/pintle/internal/admission"
 	"github.com/pintle-dev/pintle/internal/runner"
+	"github.com/pintle-dev/pintle/internal/serving"
 )
 
 // Config is what [App.Run] takes in place of the flags of the run command.
@@ -22,8 +24,22 @@ type Config struct {
 	WebhookAddress string
 	// HealthAddress is where /healthz, /readyz and /metrics are served. The default is ":8080".
 	HealthAddress string
-	// CertFile and KeyFile supply the serving certificate.
-	CertFile, KeyFile string
+	// Revision names this one among several that run side by side.
+	Revision string
+	// CertFile and KeyFile supply the serving certificate, in place of the in-cluster CA.
+	// CAFile is the bundle to publish for it. Without one, caBundle is left alone.
+	CertFile, KeyFile, CAFile string
+	// CertSecret supplies all three from a Secret in the app's namespace.
+	CertSecret string
+	// ClientCAFile admits only callers with a client certificate from these CAs,
+	// and ClientNames, if set, only those with one of these names.
+	ClientCAFile string
+	ClientNames  []string
+	// PathToken admits only callers that know a token kept in the webhook configurations.
+	PathToken bool
+	// Drain is how long reviews are still served after the context ends. The
+	// default is 5 seconds; a negative value means not at all.
+	Drain time.Duration
 	// Logger defaults to JSON lines on standard error.
 	Logger *slog.Logger
 	// MaxReviewBytes is the largest review that is read. The default is 16 MiB.
@@ -40,7 +56,11 @@ func (a *App) Run(ctx context.Context, config Config) error {
 	return runner.Run(ctx, a.declared(), runner.Config{
 		REST: config.RESTConfig, Namespace: config.Namespace, Ignored: config.IgnoreNamespaces,
 		WebhookAddress: config.WebhookAddress, HealthAddress: config.HealthAddress,
-		CertFile: config.CertFile, KeyFile: config.KeyFile, Log: config.Logger,
+		Log: config.Logger,
+		Serving: serving.Settings{
+			Revision: config.Revision, CertFile: config.CertFile, KeyFile: config.KeyFile, BundleFile: config.CAFile, CertSecret: config.CertSecret,
+			ClientCAFile: config.ClientCAFile, ClientNames: config.ClientNames, PathToken: config.PathToken, Drain: config.Drain,
+		},
 		Limits:    admission.Limits{MaxReviewBytes: config.MaxReviewBytes, MaxBytesInFlight: config.MaxBytesInFlight},
 		Admission: admission.Options{Verify: config.VerifyPatches},
 	})

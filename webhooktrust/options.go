@@ -113,6 +113,12 @@ func defaultIdentity() string {
 	return id
 }
 
+// Validate reports all that [New] would refuse in the options, without reading any file.
+func (o Options) Validate() error {
+	_, err := o.complete()
+	return err
+}
+
 // complete fills in the defaults and reports all that is wrong.
 func (o Options) complete() (Options, error) {
 	o = o.withDefaults()

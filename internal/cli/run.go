@@ -18,6 +18,9 @@ func runCommand(g *globals) *cobra.Command {
 		Long:  "Serve in a cluster: the Pod's own, or the one that --kubeconfig or $KUBECONFIG names.",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if _, err := config.Serving.Plan(g.app, g.install); err != nil {
+				return badInput(err)
+			}
 			if cluster.kubeconfig != "" || os.Getenv("KUBECONFIG") != "" {
 				if config.REST, err = cluster.load(); err != nil {
 					return err
@@ -31,8 +34,7 @@ func runCommand(g *globals) *cobra.Command {
 	cluster.add(flags)
 	flags.StringVar(&config.WebhookAddress, "webhook-address", runner.DefaultWebhookAddress, "where to serve admission reviews")
 	flags.StringVar(&config.HealthAddress, "health-address", runner.DefaultHealthAddress, "where to serve /healthz, /readyz and /metrics")
-	flags.StringVar(&config.CertFile, "tls-cert-file", "", "serve this certificate")
-	flags.StringVar(&config.KeyFile, "tls-key-file", "", "the key of --tls-cert-file")
+	config.Serving.AddRunFlags(flags)
 	flags.Int64Var(&config.Limits.MaxReviewBytes, "max-review-bytes", admission.DefaultMaxReviewBytes, "refuse a larger review")
 	flags.Int64Var(&config.Limits.MaxBytesInFlight, "max-bytes-in-flight", admission.DefaultMaxBytesInFlight, "how many bytes of large reviews to hold at once")
 	flags.BoolVar(&config.Admission.Verify, "verify-patches", false, "apply each patch, and compare the result, before sending it")

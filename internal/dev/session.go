@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -54,7 +55,7 @@ func Start(ctx context.Context, app *decl.App, options Options) (*Session, error
 	if err != nil {
 		return nil, err
 	}
-	s := &Session{client: client, host: options.Host}
+	s := &Session{client: client, host: strings.ToLower(options.Host)}
 	if err := s.refuseIfDeployed(ctx, app.Name, install.Namespace); err != nil {
 		return nil, err
 	}
@@ -77,8 +78,9 @@ func Start(ctx context.Context, app *decl.App, options Options) (*Session, error
 	config.HealthAddress = cmp.Or(config.HealthAddress, "127.0.0.1:0")
 	config.WebhookAddress = cmp.Or(config.WebhookAddress, listenAddress(options.Host))
 	if options.Host != "" {
-		config.Hosts = []string{options.Host}
+		config.Serving.Hosts = []string{strings.ToLower(options.Host)}
 	}
+	config.Serving.Drain = -1 // the webhooks are removed first
 	config.Admission.Verify = true
 	running, stop := context.WithCancel(context.WithoutCancel(ctx))
 	s.stop = stop

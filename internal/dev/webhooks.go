@@ -15,6 +15,7 @@ import (
 
 	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/internal/webhookconfig"
+	"github.com/pintle-dev/pintle/webhooktrust"
 )
 
 // devLabel marks what a session installed, which is all that a session may replace or remove.
@@ -47,8 +48,12 @@ func (s *Session) installWebhooks(ctx context.Context) error {
 			return err
 		}
 	}
-	api := s.client.AdmissionregistrationV1()
-	configurations := webhookconfig.Derive(s.App, s.Install, s.endpoint)
+	credentials, err := webhooktrust.ReadCredentials(ctx, s.Env.REST, s.Plan.Trust)
+	if err != nil {
+		return err
+	}
+	api, endpoint := s.client.AdmissionregistrationV1(), s.endpoint(credentials)
+	configurations := s.Plan.ConfigurationsAt(endpoint)
 	if c := configurations.Mutating; c != nil {
 		c.Labels[devLabel] = "true"
 		if _, err := api.MutatingWebhookConfigurations().Create(ctx, c, metav1.CreateOptions{}); err != nil {
@@ -63,7 +68,7 @@ func (s *Session) installWebhooks(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, reachTimeout)
 	defer cancel()
-	if err := webhookconfig.AwaitEffect(ctx, s.client, s.Install.Namespace, s.endpoint); err != nil {
+	if err := webhookconfig.AwaitEffect(ctx, s.client, s.Install.Namespace, endpoint); err != nil {
 		return fmt.Errorf("%w (--webhook-host sets the address that it calls)", err)
 	}
 	return nil
@@ -81,15 +86,14 @@ func (s *Session) installService(ctx context.Context) error {
 	return nil
 }
 
-func (s *Session) endpoint(path string) admissionv1.WebhookClientConfig {
+func (s *Session) endpoint(c webhooktrust.Credentials) webhookconfig.Endpoint {
 	port := s.WebhookAddr.(*net.TCPAddr).Port
-	config := admissionv1.WebhookClientConfig{CABundle: s.CABundle}
-	if s.host != "" {
-		config.URL = new("https://" + net.JoinHostPort(s.host, strconv.Itoa(port)) + path)
-	} else {
-		config.Service = &admissionv1.ServiceReference{Namespace: s.Install.Namespace, Name: s.App.Name, Path: &path, Port: new(int32(port))}
+	if s.host == "" {
+		return s.Plan.Endpoint(int32(port), c)
 	}
-	return config
+	return func(path string) admissionv1.WebhookClientConfig {
+		return admissionv1.WebhookClientConfig{CABundle: c.CABundle, URL: new("https://" + net.JoinHostPort(s.host, strconv.Itoa(port)) + c.PathPrefix + path)}
+	}
 }
 
 func (s *Session) removeWebhooks(ctx context.Context, app string) error {

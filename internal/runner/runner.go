@@ -16,6 +16,8 @@ import (
 	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/internal/env"
 	"github.com/pintle-dev/pintle/internal/leader"
+	"github.com/pintle-dev/pintle/internal/revision"
+	"github.com/pintle-dev/pintle/internal/serving"
 )
 
 // The addresses that a Pod listens on.
@@ -31,12 +33,11 @@ type Config struct {
 	Ignored   []string
 	Log       *slog.Logger
 
-	WebhookAddress    string
-	HealthAddress     string
-	CertFile, KeyFile string
-	Hosts             []string // names or addresses that the API server calls, besides the Service
-	Limits            admission.Limits
-	Admission         admission.Options
+	WebhookAddress string
+	HealthAddress  string
+	Serving        serving.Settings
+	Limits         admission.Limits
+	Admission      admission.Options
 }
 
 // Instance is one running replica.
@@ -47,12 +48,12 @@ type Instance struct {
 	Engine  *admission.Engine
 	// WebhookAddr is nil for an app without rules.
 	WebhookAddr, HealthAddr net.Addr
-	// CABundle is what the API server must trust, unless the certificate was supplied.
-	CABundle []byte
+	Plan                    serving.Plan
 
 	config   Config
 	registry *prometheus.Registry
 	checks   []readyCheck
+	router   *revision.Router
 	group    *errgroup.Group
 	stopping <-chan struct{}
 	done     chan struct{}
@@ -74,12 +75,17 @@ func Start(ctx context.Context, app *decl.App, config Config) (*Instance, error)
 	if err != nil {
 		return nil, err
 	}
-	in := &Instance{App: app, Install: install, config: config, registry: prometheus.NewRegistry(), done: make(chan struct{})}
+	plan, err := config.Serving.Plan(app, install)
+	if err != nil {
+		return nil, err
+	}
+	in := &Instance{App: app, Install: install, Plan: plan, config: config, registry: prometheus.NewRegistry(), done: make(chan struct{})}
 	in.Env = &env.Env{
 		App: app.Name, Namespace: install.Namespace, Ignored: install.Ignored, REST: clientConfig(app, config.REST),
 		Log: cmp.Or(config.Log, slog.New(slog.NewJSONHandler(os.Stderr, nil))), Metrics: in.registry,
 	}
 	in.Engine = admission.New(app, in.Env, config.Admission)
+	in.router = in.newRouter()
 
 	ctx, cancel := context.WithCancel(env.With(ctx, in.Env))
 	in.group, ctx = errgroup.WithContext(ctx)
@@ -93,6 +99,9 @@ func Start(ctx context.Context, app *decl.App, config Config) (*Instance, error)
 	}
 	if err == nil {
 		err = in.serveHealth(background)
+	}
+	if err == nil {
+		in.followRevisions(background)
 	}
 	go func() {
 		<-ctx.Done()
