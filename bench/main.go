@@ -26,7 +26,9 @@ type benchmark struct {
 	setup func(*flag.FlagSet) measurement
 }
 
-var benchmarks = []benchmark{}
+var benchmarks = []benchmark{
+	{"admission", "CPU, latency and memory of a webhook, beside controller-runtime and Pepr", admissionBenchmark},
+}
 
 func main() {
 	chosen := slices.IndexFunc(benchmarks, func(b benchmark) bool { return len(os.Args) > 1 && b.name == os.Args[1] })
