@@ -3,11 +3,11 @@ package main
 import (
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/pintle-dev/pintle/internal/cluster"
+	"github.com/pintle-dev/pintle/internal/term"
 )
 
 func clusterCommand() *cobra.Command {
@@ -26,8 +26,8 @@ The first run builds them from source. There is no scheduler or kubelet, so Pods
 			if err != nil {
 				return err
 			}
-			fmt.Fprintf(cmd.ErrOrStderr(), "The control plane is running. Stop it with: pintle cluster down --dir %s\n", shellQuote(opts.Dir))
-			fmt.Fprintf(cmd.OutOrStdout(), "export KUBECONFIG=%s\n", shellQuote(kubeconfig))
+			fmt.Fprintf(cmd.ErrOrStderr(), "The control plane is running. Stop it with: pintle cluster down --dir %s\n", term.ShellQuote(opts.Dir))
+			fmt.Fprintf(cmd.OutOrStdout(), "export KUBECONFIG=%s\n", term.ShellQuote(kubeconfig))
 			return nil
 		},
 	}
@@ -52,11 +52,4 @@ The first run builds them from source. There is no scheduler or kubelet, so Pods
 		cobra.CheckErr(errors.Join(cmd.MarkFlagRequired("dir"), cmd.MarkFlagDirname("dir")))
 	}
 	return parent("cluster", "Run a control plane on this machine", up, down)
-}
-
-func shellQuote(s string) string {
-	if s != "" && strings.Trim(s, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./") == "" {
-		return s
-	}
-	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
 }

@@ -44,7 +44,13 @@ func newRoot() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(clusterCommand(), versionCommand())
+	root.AddCommand(
+		initCommand(), devCommand(), buildCommand(), deployCommand(), genCommand(), clusterCommand(), versionCommand(),
+		moduleCommand("check", "Run the module's rules over files, with no cluster", "  pintle check samples\n  helm template ./chart | pintle check -"),
+		moduleCommand("manifests", "Print or write the module's install files", "  pintle manifests\n  pintle manifests --format helm --out chart"),
+		moduleCommand("undeploy", "Remove the module from a cluster, and keep its CRDs and stored data", "  pintle undeploy"),
+		moduleCommand("monitor", "Stream the deployed module's decisions", "  pintle monitor"),
+	)
 	return root
 }
 
