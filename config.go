@@ -20,6 +20,10 @@ type Config struct {
 	Namespace string
 	// IgnoreNamespaces adds to the declared list.
 	IgnoreNamespaces []string
+	// Role is "admission" or "controllers" for a process that runs only that part. The default is "all".
+	Role string
+	// LeaseDuration is how long a silent leader keeps its lease: whole seconds, at least 4. The default is 15.
+	LeaseDuration time.Duration
 	// WebhookAddress is where reviews are served. The default is ":9443".
 	WebhookAddress string
 	// HealthAddress is where /healthz, /readyz and /metrics are served. The default is ":8080".
@@ -56,7 +60,7 @@ func (a *App) Run(ctx context.Context, config Config) error {
 	return runner.Run(ctx, a.declared(), runner.Config{
 		REST: config.RESTConfig, Namespace: config.Namespace, Ignored: config.IgnoreNamespaces,
 		WebhookAddress: config.WebhookAddress, HealthAddress: config.HealthAddress,
-		Log: config.Logger,
+		Log: config.Logger, Role: runner.Role(config.Role), LeaseDuration: config.LeaseDuration,
 		Serving: serving.Settings{
 			Revision: config.Revision, CertFile: config.CertFile, KeyFile: config.KeyFile, BundleFile: config.CAFile, CertSecret: config.CertSecret,
 			ClientCAFile: config.ClientCAFile, ClientNames: config.ClientNames, PathToken: config.PathToken, Drain: config.Drain,

@@ -8,12 +8,15 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/pintle-dev/pintle/informer"
 	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/internal/env"
 )
 
 // Errors of calls that a handler makes. Test for them with errors.Is.
 var (
+	// ErrNotFound says that an object or a stored key does not exist.
+	ErrNotFound = informer.ErrNotFound
 	// ErrDryRun refuses a write during a dry run.
 	ErrDryRun = env.ErrDryRun
 	// ErrNoCluster refuses a call that needs a cluster, under check or an in-process test.

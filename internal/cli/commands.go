@@ -8,5 +8,6 @@ var commands = []func(*globals) *cobra.Command{
 	devCommand,
 	revisionCommand,
 	runCommand,
+	storeCommand,
 	trustCommand,
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/pintle-dev/pintle/internal/admission"
+	"github.com/pintle-dev/pintle/internal/leader"
 	"github.com/pintle-dev/pintle/internal/runner"
 )
 
@@ -21,6 +22,9 @@ func runCommand(g *globals) *cobra.Command {
 			if _, err := config.Serving.Plan(g.app, g.install); err != nil {
 				return badInput(err)
 			}
+			if err := config.CheckRole(); err != nil {
+				return badInput(err)
+			}
 			if cluster.kubeconfig != "" || os.Getenv("KUBECONFIG") != "" {
 				if config.REST, err = cluster.load(); err != nil {
 					return err
@@ -32,6 +36,8 @@ func runCommand(g *globals) *cobra.Command {
 	}
 	flags := cmd.Flags()
 	cluster.add(flags)
+	flags.StringVar((*string)(&config.Role), "role", string(runner.RoleAll), "what this process runs: all, admission or controllers")
+	flags.DurationVar(&config.LeaseDuration, "lease-duration", leader.DefaultLeaseDuration, "how long a silent leader keeps its lease")
 	flags.StringVar(&config.WebhookAddress, "webhook-address", runner.DefaultWebhookAddress, "where to serve admission reviews")
 	flags.StringVar(&config.HealthAddress, "health-address", runner.DefaultHealthAddress, "where to serve /healthz, /readyz and /metrics")
 	config.Serving.AddRunFlags(flags)

@@ -41,6 +41,7 @@ type App struct {
 	Grants       []Grant
 	Services     []Service
 	CRDs         []CRD
+	Stores       []Store
 
 	Before []func(context.Context, Summary)
 	After  []func(context.Context, Summary, Verdict)
@@ -218,6 +219,7 @@ func (a *App) Resolve(namespace string, ignored []string) (Install, error) {
 			a.errs = append(a.errs, err)
 		}
 	}
+	a.grantLease()
 	in := Install{Namespace: cmp.Or(namespace, a.Namespace), Ignored: slices.Concat(a.Ignored, ignored)}
 	errs := slices.Clone(a.errs)
 	for _, name := range append([]string{namespace}, ignored...) {

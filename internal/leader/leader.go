@@ -21,13 +21,25 @@ import (
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 )
 
+// DefaultLeaseDuration is that of Kubernetes' own controllers.
+const DefaultLeaseDuration = 15 * time.Second
+
+// CheckDuration refuses a lease duration that leaves no margin between two leaders. Zero is the default.
+func CheckDuration(d time.Duration) error {
+	// Candidates see renewal times in whole seconds, which takes up to one from the margin.
+	if d != 0 && (d < 4*time.Second || d%time.Second != 0) {
+		return fmt.Errorf("the lease duration must be 4 or more whole seconds, not %v", d)
+	}
+	return nil
+}
+
 // Options names the Lease and times the election.
 type Options struct {
 	Namespace, Name string
 	// Identity must be unique to this candidate. The default is the host name and a random suffix.
 	Identity string
-	// LeaseDuration is how long the others wait for a silent leader: 15 s by
-	// default, and whole seconds. A leader trusts a renewal for two thirds of it.
+	// LeaseDuration is how long the others wait for a silent leader.
+	// A leader trusts a renewal for two thirds of it.
 	LeaseDuration time.Duration
 	Logger        *slog.Logger
 }
@@ -59,11 +71,13 @@ type election struct {
 }
 
 func newElection(config *rest.Config, o Options) (*election, error) {
-	o.LeaseDuration = cmp.Or(o.LeaseDuration, 15*time.Second)
-	// Candidates see renewal times in whole seconds, which takes up to one from the margin.
-	if o.Namespace == "" || o.Name == "" || o.LeaseDuration < 4*time.Second || o.LeaseDuration%time.Second != 0 {
-		return nil, errors.New("it needs a namespace, a name, and a duration of 4 or more whole seconds")
+	if o.Namespace == "" || o.Name == "" {
+		return nil, errors.New("it needs a namespace and a name")
 	}
+	if err := CheckDuration(o.LeaseDuration); err != nil {
+		return nil, err
+	}
+	o.LeaseDuration = cmp.Or(o.LeaseDuration, DefaultLeaseDuration)
 	if o.Identity == "" {
 		host, _ := os.Hostname() // only a hint for people
 		o.Identity = host + "_" + rand.Text()[:10]

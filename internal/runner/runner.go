@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
@@ -33,6 +34,9 @@ type Config struct {
 	Ignored   []string
 	Log       *slog.Logger
 
+	Role          Role
+	LeaseDuration time.Duration
+
 	WebhookAddress string
 	HealthAddress  string
 	Serving        serving.Settings
@@ -46,7 +50,7 @@ type Instance struct {
 	Install decl.Install
 	Env     *env.Env
 	Engine  *admission.Engine
-	// WebhookAddr is nil for an app without rules.
+	// WebhookAddr is nil for an app without rules, and in the controllers role.
 	WebhookAddr, HealthAddr net.Addr
 	Plan                    serving.Plan
 
@@ -73,6 +77,9 @@ func Run(ctx context.Context, app *decl.App, config Config) error {
 func Start(ctx context.Context, app *decl.App, config Config) (*Instance, error) {
 	install, err := app.Resolve(config.Namespace, config.Ignored)
 	if err != nil {
+		return nil, err
+	}
+	if err := config.CheckRole(); err != nil {
 		return nil, err
 	}
 	plan, err := config.Serving.Plan(app, install)

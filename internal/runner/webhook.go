@@ -11,13 +11,14 @@ import (
 	"time"
 
 	"github.com/pintle-dev/pintle/internal/admission"
+	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/webhooktrust"
 )
 
 // serveWebhooks serves until ctx ends, and then drains. The channel is closed once the last review is answered.
 func (in *Instance) serveWebhooks(ctx context.Context) (<-chan struct{}, error) {
 	drained := make(chan struct{})
-	if len(in.App.Rules) == 0 {
+	if len(in.App.Rules) == 0 || !in.config.Role.Runs(decl.OnAdmission) {
 		close(drained)
 		return drained, nil
 	}

@@ -22,6 +22,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/pintle-dev/pintle/informer"
 	"github.com/pintle-dev/pintle/internal/env"
 	"github.com/pintle-dev/pintle/internal/leader"
 )
@@ -36,7 +37,7 @@ const pageSize = 100
 
 var (
 	// ErrNotFound says that a key has no value.
-	ErrNotFound = errors.New("not found")
+	ErrNotFound = informer.ErrNotFound
 	// ErrUnknownOutcome says that a write was sent and may or may not have been applied.
 	ErrUnknownOutcome = errors.New("the write may or may not have been applied")
 )
