@@ -47,6 +47,14 @@ func (r *Request[T]) User() authenticationv1.UserInfo { return r.call.User() }
 // Warn shows one line to the requester, whatever the verdict. It formats as [Deny] does.
 func (r *Request[T]) Warn(format string, args ...any) { r.call.Warn(sprintf(format, args...)) }
 
+// Skip notes that the rule does not apply to this request, for explain to show. It changes
+// no verdict: the handler then returns nil.
+func (r *Request[T]) Skip(why string) { r.call.Skip(why) }
+
+// NamespaceLabel returns a label of the request's namespace, and whether it is set. The binding
+// must have a filter on namespace labels, which is what makes them available; otherwise the rule fails.
+func (r *Request[T]) NamespaceLabel(key string) (string, bool) { return r.call.NamespaceLabel(key) }
+
 // Audit adds an annotation to the request's entry in the API server's audit log. The key
 // is cut to 63 characters, and any but letters, digits, '-', '_' and '.' become dashes.
 func (r *Request[T]) Audit(key, value string) { r.call.Audit(key, value) }

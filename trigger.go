@@ -72,6 +72,9 @@ func (t Trigger[T]) add(phase decl.Phase, name string, handler func(context.Cont
 		c.App.Refuse(site, "rule %s has no handler", rule.ID)
 	} else if !t.match.broken {
 		c.App.Rules = append(c.App.Rules, rule)
+		if rule.WarnOnWorkloads {
+			c.PreviewWorkloads(site)
+		}
 	}
 	return t
 }
@@ -96,6 +99,11 @@ func StrictUpdates() RuleOption { return ruleOption(func(r *decl.Rule) { r.Stric
 func SkipEphemeralContainers() RuleOption {
 	return ruleOption(func(r *decl.Rule) { r.SkipEphemeral = true })
 }
+
+// WarnOnWorkloads makes a validator of Pods warn whoever writes a Deployment, a Job or another
+// built-in workload whose Pods it would deny. Without it, the workload is accepted in silence
+// and its Pods never appear. The warnings are the rule "workloads" of the same capability.
+func WarnOnWorkloads() RuleOption { return ruleOption(func(r *decl.Rule) { r.WarnOnWorkloads = true }) }
 
 // ManagedFieldsOption is the option that [WithManagedFields] returns.
 type ManagedFieldsOption struct{ _ struct{} }

@@ -29,6 +29,7 @@ type call struct {
 	warnings []string
 	audit    map[string]string
 	failure  error
+	skipped  string
 }
 
 func (c *call) Summary() decl.Summary { return c.summary }
@@ -74,6 +75,21 @@ func (c *call) Audit(key, value string) {
 	c.audit[auditKey(key)] = value
 }
 
+func (c *call) NamespaceLabel(key string) (string, bool) {
+	if !c.rule.filter.Has(decl.NamespaceLabel) {
+		c.Fail(errors.New("it reads a label of the namespace, which takes a filter on namespace labels"))
+		return "", false
+	}
+	value, found := c.x.namespace.labels[key]
+	return value, found
+}
+
+func (c *call) Skip(why string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.skipped = why
+}
+
 func (c *call) Fail(err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -101,6 +117,7 @@ type outcome struct {
 	warnings   []string
 	audit      map[string]string
 	readUser   bool
+	skipped    string
 	err        error
 	stack      string
 }
@@ -139,12 +156,12 @@ func (c *call) run(ctx context.Context) (o outcome) {
 		}
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		o.warnings, o.audit, o.readUser = c.warnings, maps.Clone(c.audit), c.readUser
+		o.warnings, o.audit, o.readUser, o.skipped = c.warnings, maps.Clone(c.audit), c.readUser, c.skipped
 		if c.failure != nil {
 			o.violations, o.err = nil, c.failure
 		}
 	}()
-	object, err := c.rule.Handle(ctx, c)
+	object, err := c.rule.handle(ctx, c)
 	o.object = object
 	o.violations, o.err = splitDenials(c.rule.ID, err)
 	return o

@@ -13,6 +13,7 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/pintle-dev/pintle/internal/codec"
 	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/internal/env"
 )
@@ -54,6 +55,8 @@ type Subject struct {
 // Policy is what an operator changes at run time.
 type Policy interface {
 	Mode(rule *decl.Rule, namespace string) decl.Mode
+	// Exempts reports whether any exemption names the rule, which spares the others a look at the object.
+	Exempts(rule *decl.Rule) bool
 	// Exemption names the exemption that covers a finding. container is empty for the whole object.
 	Exemption(rule *decl.Rule, subject Subject, container string) (name string, found bool)
 }
@@ -70,6 +73,10 @@ type Options struct {
 	NamespaceLabels func(ctx context.Context, name string) (map[string]string, error)
 	// Observers see each result. They must not block or change it.
 	Observers []func(*Result)
+	// Rehearsal says that the requests are not real: they reach no hook, log or metric.
+	Rehearsal bool
+	// SkipPreviews leaves out the warnings on workloads, for a caller that judges their Pods itself.
+	SkipPreviews bool
 }
 
 // Engine runs an app's rules. It is safe for concurrent use.
@@ -93,18 +100,38 @@ type rule struct {
 	filter  decl.Filter
 	form    form
 	metrics *ruleMetrics
+	handle  func(context.Context, decl.Call) (codec.Object, error)
 }
 
 // New prepares the rules of a resolved app, and registers their metrics with e.
 func New(app *decl.App, e *env.Env, options Options) *Engine {
+	return newEngine(app, app.Rules, e, options)
+}
+
+func newEngine(app *decl.App, rules []*decl.Rule, e *env.Env, options Options) *Engine {
 	engine := &Engine{app: app, env: e, options: options, routes: map[route][]*rule{}}
-	metrics := newRuleVectors(e.Metrics)
-	for _, declared := range app.Rules {
+	registerer := e.Metrics
+	if options.Rehearsal {
+		registerer = nil
+	}
+	metrics := newRuleVectors(registerer)
+	previews := map[*decl.Capability]*preview{}
+	for _, declared := range rules {
+		if declared.Preview && options.SkipPreviews {
+			continue
+		}
 		r := &rule{
 			Rule:    declared,
 			filter:  declared.Effective(decl.Install{Namespace: e.Namespace, Ignored: e.Ignored}),
 			form:    form{declared.Type, declared.ManagedFields},
 			metrics: metrics.forRule(declared),
+			handle:  declared.Handle,
+		}
+		if c := declared.Capability; declared.Preview {
+			if previews[c] == nil {
+				previews[c] = newPreview(c, e, options)
+			}
+			r.handle = previews[c].handle
 		}
 		for _, to := range declared.Routes() {
 			for _, op := range to.Operations {
@@ -128,8 +155,10 @@ func (e *Engine) Review(ctx context.Context, lane decl.Lane, request *Request) *
 	if x.result.Summary.DryRun {
 		ctx = env.WithDryRun(ctx)
 	}
-	for _, before := range e.app.Before {
-		e.guardHook(func() { before(ctx, x.result.Summary) })
+	if !e.options.Rehearsal {
+		for _, before := range e.app.Before {
+			e.guardHook(func() { before(ctx, x.result.Summary) })
+		}
 	}
 
 	matched := x.match(ctx, e.routes[route{lane, request.Resource, request.Subresource, request.Operation}])
@@ -139,6 +168,9 @@ func (e *Engine) Review(ctx context.Context, lane decl.Lane, request *Request) *
 		x.validate(ctx, matched)
 	}
 	result := x.finish()
+	if e.options.Rehearsal {
+		return result
+	}
 
 	e.log(ctx, result)
 	for _, after := range e.app.After {
@@ -171,7 +203,7 @@ func (e *Engine) log(ctx context.Context, r *Result) {
 			about().Error("rule failed", "rule", d.Rule.ID, "error", d.Err, "stack", d.stack)
 		case d.Err != nil:
 			about().Error("rule failed", "rule", d.Rule.ID, "error", d.Err)
-		case d.Outcome == Denied || d.Outcome == Warned || d.Outcome == Audited:
+		case d.Outcome == Denied || d.Outcome == Warned || d.Outcome == Audited || d.Outcome == Exempted:
 			if e.env.Log.Enabled(ctx, slog.LevelInfo) {
 				about().Info("request "+string(d.Outcome), "rule", d.Rule.ID, "reason", d.Reason())
 			}

@@ -84,6 +84,12 @@ type exchange struct {
 	object  document // on Delete, the object being deleted
 	result  *Result
 	edited  []byte // a Secret as the mutators left it, to find their values in messages
+	// namespace is looked up once, by the first filter that needs it, and so before any handler runs.
+	namespace struct {
+		labels map[string]string
+		err    error
+		known  bool
+	}
 
 	// A handler can reach the old object from another goroutine, or after its time is up,
 	// when the request's buffer may already hold another request.

@@ -88,8 +88,12 @@ func (x *exchange) holds(ctx context.Context, r *rule, t *decl.Term, d *document
 		if lookUp == nil {
 			return false, errors.New("the labels of namespaces are not available")
 		}
-		labels, err := lookUp(ctx, x.request.Namespace)
-		return t.AcceptsMap(labels), err
+		ns := &x.namespace
+		if !ns.known {
+			ns.labels, ns.err = lookUp(ctx, x.request.Namespace)
+			ns.known = true
+		}
+		return t.AcceptsMap(ns.labels), ns.err
 	case decl.Predicate:
 		return x.test(r, t, d)
 	case decl.Name:

@@ -30,7 +30,7 @@ func (x *exchange) mutate(ctx context.Context, rules []matched) {
 	for i, m := range rules {
 		if name, exempt := x.exemption(m, ""); exempt {
 			x.note(Exempted, m.ID+" by "+name)
-			x.record(m, Decision{Outcome: Exempted, Why: "exempted by " + name}, outcome{})
+			x.record(m, Decision{Outcome: Exempted, Why: "exempted by " + name, Exemption: name}, outcome{})
 			continue
 		}
 		alone := x.needsOwnPatch(m)

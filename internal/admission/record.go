@@ -14,7 +14,7 @@ var strongestFirst = []Outcome{Denied, Warned, Audited, Exempted, Tolerated}
 // and adds it to the result. d holds what the caller already settled.
 func (x *exchange) record(m matched, d Decision, o outcome) {
 	r := x.result
-	d.Rule, d.Mode = m.Rule, m.mode
+	d.Rule, d.Mode, d.AskedUser = m.Rule, m.mode, o.readUser
 	for _, w := range o.warnings {
 		r.warn(w)
 	}
@@ -37,6 +37,10 @@ func (x *exchange) record(m matched, d Decision, o outcome) {
 	if o.err != nil {
 		x.recordFailure(m, &d, o)
 	}
+	if d.Outcome == "" && o.skipped != "" {
+		x.skip(m, func() string { return o.skipped })
+		return
+	}
 	if d.Outcome == "" {
 		d.Outcome = Allowed
 	}
@@ -48,9 +52,11 @@ func (x *exchange) recordFailure(m matched, d *Decision, o outcome) {
 	d.Outcome, d.Err, d.stack = Failed, o.err, o.stack
 	_, d.Undecodable = errors.AsType[undecodableError](o.err)
 	m.metrics.errors.Inc()
-	_, exempt := x.exemption(m, "")
+	d.Exemption, _ = x.exemption(m, "")
 	switch {
-	case m.mode == decl.Audit || exempt:
+	case d.Exemption != "":
+		x.note(Exempted, m.ID+" by "+d.Exemption)
+	case m.mode == decl.Audit:
 	case m.failsOpen():
 		x.result.warn(m.ID + ": the rule failed and was skipped: " + o.err.Error())
 	default:
@@ -99,7 +105,7 @@ func outcomeIn(mode decl.Mode, enforced Outcome) Outcome {
 
 func (x *exchange) exemption(m matched, container string) (string, bool) {
 	policy := x.engine.options.Policy
-	if policy == nil {
+	if policy == nil || !policy.Exempts(m.Rule) {
 		return "", false
 	}
 	meta, err := x.object.metadata()

@@ -42,6 +42,10 @@ type Decision struct {
 	Outcome  Outcome
 	Why      string // the filter, mode or exemption that kept the rule from running
 	Findings []Finding
+	// Exemption names what kept a mutator from running, or excused a failure.
+	Exemption string
+	// AskedUser says that the handler looked at who made the request.
+	AskedUser bool
 	// Patch is this mutator's own change, with Secret values masked. It is set under
 	// Options.Trace, and for a mutator that only warns or audits.
 	Patch patch.Patch
@@ -60,7 +64,11 @@ func (d Decision) Reason() string {
 		parts = append(parts, d.Why)
 	}
 	for _, f := range d.Findings {
-		parts = append(parts, f.Detail())
+		if f.Exemption != "" {
+			parts = append(parts, f.Detail()+" (exempted by "+f.Exemption+")")
+		} else {
+			parts = append(parts, f.Detail())
+		}
 	}
 	if len(d.Patch) > 0 {
 		parts = append(parts, DescribePatch(d.Patch))

@@ -17,20 +17,19 @@ var ErrValidatorWrote = errors.New("it changed the object, which only a mutator 
 
 // validate runs every validator, so that all denials are reported at once.
 func (x *exchange) validate(ctx context.Context, rules []matched) {
+	untouched := document{raw: x.object.raw} // under Verify, what the shared values are compared with
 	for i, m := range rules {
 		object, err := x.object.shared(m.form)
 		if err != nil {
 			x.record(m, Decision{}, outcome{err: err})
 			continue
 		}
-		var untouched codec.Object
-		if x.engine.options.Verify {
-			untouched = codec.Clone(object)
-		}
 		o := x.run(ctx, m, x.result.Summary, object, i == len(rules)-1)
-		if untouched != nil && o.err == nil && !codec.Equal(untouched, object) {
-			o.err = ErrValidatorWrote
-			x.forgetDecoded()
+		if x.engine.options.Verify && o.err == nil {
+			if original, err := untouched.shared(m.form); err == nil && !codec.Equal(original, object) {
+				o.err = ErrValidatorWrote
+				x.forgetDecoded()
+			}
 		}
 		var d Decision
 		if len(o.violations) > 0 && m.mode == decl.Enforce {

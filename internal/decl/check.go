@@ -14,6 +14,9 @@ func (r *Rule) check(in Install) error {
 	case "admissionregistration.k8s.io", "authentication.k8s.io", "authorization.k8s.io":
 		return fmt.Errorf("it can never fire: the API server does not send %s to webhooks", r.Resource)
 	}
+	if r.WarnOnWorkloads && (r.Phase != Validate || r.Resource != kinds.Pods || !slices.Contains(r.Operations, Create)) {
+		return errors.New("WarnOnWorkloads is for validators of Pods on Create")
+	}
 	if err := r.checkOperations(); err != nil {
 		return err
 	}
@@ -23,7 +26,7 @@ func (r *Rule) check(in Install) error {
 	if slices.Equal(r.Operations, []Operation{Create}) && slices.ContainsFunc(r.Filter, func(t Term) bool { return t.Subject == Terminating && !t.Negate }) {
 		return errors.New("it can never fire: an object that is being created is not terminating")
 	}
-	if err := r.Check(in.Ignored); err != nil {
+	if err := r.Check(r.ignored(in)); err != nil {
 		return err
 	}
 	if wanted := r.optedIn(in); r.HasNamespace() && len(wanted) > 0 && r.blocksStart() {

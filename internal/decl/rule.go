@@ -83,6 +83,12 @@ type Rule struct {
 	ManagedFields bool
 	StrictUpdates bool // old violations block an update too
 	SkipEphemeral bool
+	// WarnOnWorkloads also runs a Pod validator, as a warning, on the Pods that workloads would make.
+	WarnOnWorkloads bool
+	// Preview marks the rules that do that: one for each kind of workload, all with one ID and no Handle.
+	Preview bool
+	// Internal marks a rule of Pintle's own. No mode, exemption or ignored namespace applies to it.
+	Internal bool
 	// Handle returns the object as the handler left it, since a handler may replace the pointer.
 	Handle func(context.Context, Call) (codec.Object, error)
 }
@@ -95,6 +101,8 @@ type Call interface {
 	User() authenticationv1.UserInfo
 	Warn(text string)
 	Audit(key, value string)
+	NamespaceLabel(key string) (string, bool)
+	Skip(why string)
 	// Fail makes the rule fail whatever it returns, for helpers that return no error.
 	Fail(error)
 }
@@ -149,5 +157,12 @@ func (b Binding) Confined(ignored []string) Filter {
 
 // Effective returns every term that decides whether the rule runs in this installation.
 func (r *Rule) Effective(in Install) Filter {
-	return append(r.Confined(in.Ignored), r.lockoutGuards(in)...)
+	return append(r.Confined(r.ignored(in)), r.lockoutGuards(in)...)
+}
+
+func (r *Rule) ignored(in Install) []string {
+	if r.Internal {
+		return nil
+	}
+	return in.Ignored
 }
