@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -13,6 +14,11 @@ import (
 )
 
 const maxListDepth = 4
+
+var (
+	validKind       = regexp.MustCompile(`^[A-Za-z0-9-]+$`)
+	validAPIVersion = regexp.MustCompile(`^(([a-z0-9.-]*/)?[a-z0-9-]+)?$`)
+)
 
 // position is the line of an object, and of the entries of its "items".
 type position struct {
@@ -146,6 +152,13 @@ func identify(data []byte, element Document) (doc Document, items json.RawMessag
 		if f.required && *f.into == "" && doc.Kind != "List" {
 			return doc, nil, fmt.Errorf("this is not a Kubernetes object: it has no %s", f.name)
 		}
+	}
+	// A stray character would otherwise make a kind that no rule matches.
+	if !validKind.MatchString(doc.Kind) {
+		return doc, nil, errors.New("kind may hold only ASCII letters, digits and hyphens")
+	}
+	if !validAPIVersion.MatchString(doc.APIVersion) {
+		return doc, nil, errors.New("apiVersion must be in lower case and look like v1 or apps/v1")
 	}
 	return doc, e.Items, nil
 }

@@ -86,7 +86,9 @@ var documentCases = []struct {
 	{"duplicate key", head + "x:\n  a: 1\n  \"a\": 2\n---\n" + named("b"), []string{`-:5: the key "a" appears twice`, "-:7 K b"}},
 	{"duplicate JSON key", "{\"a\":1,\n\"\\u0061\":2}", []string{`-:2: the key "a" appears twice`}},
 	{"bad indent", "---\n" + head + "x:\n  a: 1\n  b: 1\n c: 2\n", []string{"-:7: invalid YAML: did not find expected key"}},
-	{"tab", head + "x:\n\ta: 1\n", []string{"-:4: invalid YAML: found character that cannot start any token"}},
+	{"tab", head + "x:\n\ta: 1\n", []string{"-:4: invalid YAML: found character that cannot start any token; this line is indented with a tab; use spaces"}},
+	{"no-break space", "a:\u00a0b\n" + head, []string{"-:2: invalid YAML: mapping values are not allowed in this context; a line just above has a no-break space; use a plain one"}},
+	{"stray characters", "apiVersion: v1\nkind: Pod.\n---\napiVersion: V1\nkind: Pod\n", []string{"-:1: kind may hold only ASCII letters, digits and hyphens", "-:4: apiVersion must be in lower case and look like v1 or apps/v1"}},
 	{"password with a star", head + "p: *hunter2\n", []string{"-:3: invalid YAML: an alias names no anchor; put a value that starts with * in quotes"}},
 	{"password with a tag", head + "p: !!int hunter2\n", []string{"-:3: the value is not a !!int"}},
 	{"template", head + "p: {{ hunter2 }}\n", []string{"-:3: a key is a mapping or a list; if this is a {{ template }}, render it first"}},
@@ -244,14 +246,22 @@ func FuzzParse(f *testing.F) {
 			f.Add([]byte(c.in))
 		}
 	}
+	// Without Parse's goroutines, which would blur the fuzzer's view of coverage.
+	parse := func(in []byte) (results []result) {
+		split("f", bytes.NewReader(in), func(c chunk) bool {
+			results = append(results, c.objects()...)
+			return true
+		})
+		return results
+	}
 	f.Fuzz(func(t *testing.T, in []byte) {
-		for doc, err := range Parse("f", in) {
-			if err != nil {
+		for _, r := range parse(in) {
+			if r.err != nil {
 				continue
 			}
-			again, err := only(t, string(doc.JSON))
-			if err != nil || !bytes.Equal(again.JSON, doc.JSON) || !json.Valid(doc.JSON) || doc.Line < 1 {
-				t.Fatalf("line %d: %s reads back as %s, %v", doc.Line, doc.JSON, again.JSON, err)
+			again := parse(r.doc.JSON)
+			if len(again) != 1 || !bytes.Equal(again[0].doc.JSON, r.doc.JSON) || !json.Valid(r.doc.JSON) || r.doc.Line < 1 {
+				t.Fatalf("line %d: %s reads back as %+v", r.doc.Line, r.doc.JSON, again)
 			}
 		}
 	})

@@ -72,8 +72,38 @@ func syntaxError(text []byte, err error) *lineError {
 			}
 		}
 	}
-	last := 1 + newlines(bytes.TrimRight(text, "\r\n"))
-	return &lineError{min(line, last), errors.New("invalid YAML: " + message)}
+	line = min(line, 1+newlines(bytes.TrimRight(text, "\r\n")))
+	return &lineError{line, errors.New("invalid YAML: " + message + hint(text, line))}
+}
+
+var hints = []struct {
+	pattern *regexp.Regexp
+	advice  string
+}{
+	{regexp.MustCompile(`^ *\t`), "is indented with a tab; use spaces"},
+	{regexp.MustCompile("^\\s*```"), "is a Markdown fence; remove it"},
+	{regexp.MustCompile(`^\s*(//|/\*)`), "is a comment in neither YAML nor JSON; remove it"},
+	{regexp.MustCompile(`^\s*\x{a0}|[:-]\x{a0}`), "has a no-break space; use a plain one"},
+	{regexp.MustCompile(`\{\{|\{%`), "looks like a template; render it first"},
+}
+
+// hint names a usual cause on the faulty line or just above it, where the
+// parser's own words would not.
+func hint(text []byte, faulty int) (found string) {
+	n := 0
+	for line := range bytes.Lines(text) {
+		if n++; n > faulty {
+			break
+		}
+		for _, h := range hints {
+			if n == faulty && h.pattern.Match(line) {
+				return "; this line " + h.advice
+			} else if n >= faulty-2 && h.pattern.Match(line) {
+				found = "; a line just above " + h.advice
+			}
+		}
+	}
+	return found
 }
 
 type ignored struct{}
