@@ -36,7 +36,7 @@ func TestStoreCommandImportsAPeprStoreAndRestoresAnExport(t *testing.T) {
 	from.expectStore(statePeprStore, "import - --pepr app=c/notes,app-two=c/tallies", 2, `Pepr capability "old"`)
 	from.expectStore(statePeprStore, "import - --pepr app=c/tallies,app-two=c/tallies,old=", 2, "does not fit the type stateapp.Tally")
 	const mapped = "import - --pepr app=c/notes,app-two=c/tallies,old="
-	from.expectStore(statePeprStore, mapped+" --dry-run", 0, "4")
+	from.expectStore(statePeprStore, mapped+" --dry-run", 0, "json-v2-text")
 	from.expectStore("", "list", 0, header)
 
 	for range 2 {
@@ -66,5 +66,6 @@ func TestStoreCommandImportsAPeprStoreAndRestoresAnExport(t *testing.T) {
 	to.expectStore("", "get c/notes https://a.test/~1", 0, "hunter22")
 	to.expectStore(export+changed, "import -", 2, "given twice")
 	to.expectStore(export[:len(export)-9], "import -", 2, "")
+	to.expectStore("", "import -", 2, "nothing to import")
 	to.expectStore("", "list --app-namespace=absent", 1, "forbidden")
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -99,7 +100,11 @@ func (s *storeCommands) list(cmd *cobra.Command, client *store.Client, args []st
 	if err != nil {
 		return err
 	}
-	table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 3, ' ', 0)
+	return printKeys(cmd.OutOrStdout(), entries)
+}
+
+func printKeys(w io.Writer, entries []store.Entry) error {
+	table := tabwriter.NewWriter(w, 0, 0, 3, ' ', 0)
 	fmt.Fprintln(table, "STORE\tKEY\tBYTES")
 	for _, e := range entries {
 		fmt.Fprintf(table, "%s\t%s\t%d\n", quotedIfOdd(e.Store), quotedIfOdd(e.Key), len(e.Value))
@@ -171,8 +176,7 @@ func (s *storeCommands) importCommand() *cobra.Command {
 				}
 			}
 			if dryRun {
-				fmt.Fprintf(cmd.ErrOrStderr(), "entries that can be imported: %d\n", len(entries))
-				return nil
+				return printKeys(cmd.OutOrStdout(), entries)
 			}
 			return s.connected(func(cmd *cobra.Command, client *store.Client, _ []string) error {
 				n, err := client.Import(cmd.Context(), entries, overwrite)
@@ -183,6 +187,6 @@ func (s *storeCommands) importCommand() *cobra.Command {
 	}
 	cmd.Flags().StringSliceVar(&pepr, "pepr", nil, "PEPR_CAPABILITY=STORE: where its keys go; no STORE leaves them out")
 	cmd.Flags().BoolVar(&overwrite, "overwrite", false, "replace values that differ")
-	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only check the files, with no cluster")
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only check the files and list their keys, with no cluster")
 	return cmd
 }

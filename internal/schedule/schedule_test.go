@@ -215,3 +215,18 @@ func TestBadTimetablesAreRefused(t *testing.T) {
 		t.Error("an interval of 10ns is accepted")
 	}
 }
+
+func FuzzCronAlwaysMovesOn(f *testing.F) {
+	f.Add("*/7 1-3 * jan,nov sun", uint32(1793500000))
+	f.Add("@daily", uint32(0))
+	f.Fuzz(func(t *testing.T, expression string, seconds uint32) {
+		table, err := Cron(expression, "America/New_York")
+		if err != nil {
+			return
+		}
+		after := time.Unix(int64(seconds), 0)
+		if next := table(after, after); !next.IsZero() && !next.After(after) {
+			t.Errorf("%q after %v: %v", expression, after, next)
+		}
+	})
+}

@@ -5,16 +5,19 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus/testutil"
+	"golang.org/x/sync/errgroup"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	controlplane "github.com/pintle-dev/pintle/internal/cluster"
 	"github.com/pintle-dev/pintle/internal/faultproxy"
 	"github.com/pintle-dev/pintle/internal/testenv"
 )
@@ -97,6 +100,38 @@ func TestALostReplyAndADeletion(t *testing.T) {
 		t.Errorf("Update = %v", err)
 	}
 	expect(t, s.Get, "n", absent)
+}
+
+func TestUpdatesRideOutARestartOfTheControlPlane(t *testing.T) {
+	t.Parallel()
+	plane := testenv.Fresh(t, controlplane.Options{NoControllers: true})
+	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
+	defer cancel()
+	var acked atomic.Int64
+	var restarted atomic.Bool
+	var writers errgroup.Group
+	for range 3 {
+		s := connect(t, plane.Config, "default").Store("s")
+		writers.Go(func() error {
+			for n := 0; n < 5000 && !restarted.Load(); n++ {
+				if err := s.Update(ctx, "n", increment); err != nil {
+					return err
+				}
+				acked.Add(1)
+			}
+			return nil
+		})
+	}
+	testenv.Eventually(t, func() error {
+		if acked.Load() < 20 {
+			return errors.New("the writers have not started")
+		}
+		return nil
+	})
+	err := plane.Restart(ctx)
+	restarted.Store(true)
+	must(t, errors.Join(err, writers.Wait()))
+	expect(t, connect(t, plane.Config, "default").Store("s").Get, "n", strconv.FormatInt(acked.Load(), 10))
 }
 
 func TestTransientErrorsAreRetriedWithinTheContext(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/internal/objfile"
@@ -17,11 +18,12 @@ import (
 
 // exported is one line of an export.
 type exported struct {
-	APIVersion string          `json:"apiVersion"`
-	Kind       string          `json:"kind"`
-	Store      string          `json:"store"`
-	Key        string          `json:"key"`
-	Value      json.RawMessage `json:"value"`
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+	Store      string `json:"store"`
+	Key        string `json:"key"`
+	// JSON is the value as text, because readers of YAML and JSON round its numbers.
+	JSON string `json:"json"`
 }
 
 const (
@@ -34,10 +36,10 @@ func Export(w io.Writer, entries []Entry) error {
 	encoder := json.NewEncoder(w)
 	encoder.SetEscapeHTML(false)
 	for _, e := range entries {
-		if !json.Valid(e.Value) {
+		if !json.Valid(e.Value) || !utf8.Valid(e.Value) {
 			return fmt.Errorf("store %s: key %.80q: the value is not JSON", e.Store, e.Key)
 		}
-		if err := encoder.Encode(exported{exportVersion, exportKind, e.Store, e.Key, e.Value}); err != nil {
+		if err := encoder.Encode(exported{exportVersion, exportKind, e.Store, e.Key, string(e.Value)}); err != nil {
 			return err
 		}
 	}
@@ -57,9 +59,10 @@ type Importer struct {
 func (im Importer) Read(paths []string, stdin io.Reader) ([]Entry, error) {
 	var entries []Entry
 	var errs []error
+	empty := true
 	seen := map[[2]string][]byte{}
 	for doc, err := range objfile.Read(paths, stdin) {
-		if err != nil {
+		if empty = false; err != nil {
 			errs = append(errs, err)
 			continue
 		}
@@ -80,6 +83,9 @@ func (im Importer) Read(paths []string, stdin io.Reader) ([]Entry, error) {
 				seen[id], entries = e.Value, append(entries, e)
 			}
 		}
+	}
+	if empty {
+		return nil, fmt.Errorf("%s: there is nothing to import", strings.Join(paths, ", "))
 	}
 	if len(errs) > 0 {
 		return nil, errors.Join(errs...)
@@ -104,16 +110,16 @@ func (im Importer) entriesOf(doc objfile.Document, fail func(error)) []Entry {
 	}
 	var line exported
 	var value bytes.Buffer
-	if json.Unmarshal(doc.JSON, &line) != nil || line.Store == "" || json.Compact(&value, line.Value) != nil {
-		fail(errors.New("an entry needs a store and a key, both strings, and a value"))
+	if json.Unmarshal(doc.JSON, &line) != nil || line.Store == "" || json.Compact(&value, []byte(line.JSON)) != nil {
+		fail(errors.New(`an entry needs the strings "store", "key" and "json", and the last must hold JSON`))
 		return nil
 	}
 	return []Entry{{line.Store, line.Key, value.Bytes()}}
 }
 
 func (im Importer) fromPepr(doc objfile.Document, fail func(error)) (entries []Entry) {
-	var object struct{ Data map[string]string }
-	if json.Unmarshal(doc.JSON, &object) != nil {
+	var object struct{ Data map[string]*string }
+	if json.Unmarshal(doc.JSON, &object) != nil || slices.Contains(slices.Collect(maps.Values(object.Data)), nil) {
 		fail(errors.New("the data of a PeprStore must map keys to strings"))
 		return nil
 	}
@@ -139,7 +145,7 @@ func (im Importer) fromPepr(doc objfile.Document, fail func(error)) (entries []E
 			continue
 		}
 		// Pepr stores only strings, so a module keeps anything else as JSON text.
-		text := object.Data[stored]
+		text := *object.Data[stored]
 		value, err := Encode(&text)
 		var parsed bytes.Buffer
 		if err != nil {
