@@ -32,6 +32,7 @@ type Request struct {
 	Object      []byte
 	OldObject   []byte
 
+	early   decoded // Object, if it was decoded along with the review
 	running atomic.Pointer[rule]
 }
 

@@ -35,19 +35,31 @@ type review struct {
 		Namespace   string                      `json:"namespace"`
 		Operation   decl.Operation              `json:"operation"`
 		UserInfo    authenticationv1.UserInfo   `json:"userInfo"`
-		Object      codec.Raw                   `json:"object"`
+		Object      codec.Eager                 `json:"object"`
 		OldObject   codec.Raw                   `json:"oldObject"`
 		DryRun      bool                        `json:"dryRun"`
 	} `json:"request"`
 }
 
 // parseReview returns a request whose objects are parts of body.
-func parseReview(body []byte) (*Request, error) {
+//
+// The API server writes the resource and the operation before the object. So the object can be
+// decoded in the same pass, in the form that the first rule will ask for.
+func (e *Engine) parseReview(lane decl.Lane, body []byte) (*Request, error) {
 	var r review
+	in := &r.Request
+	var guessed form
+	in.Object.Guess = func() (codec.Object, codec.Options) {
+		rules := e.routes[route{lane, schema.GroupVersionResource(in.Resource), in.SubResource, in.Operation}]
+		if len(rules) == 0 {
+			return nil, codec.Options{}
+		}
+		guessed = rules[0].form
+		return guessed.target()
+	}
 	if err := codec.Unmarshal(body, &r, codec.Options{}); err != nil {
 		return nil, err
 	}
-	in := &r.Request
 	isObject := func(raw []byte) bool { return len(raw) > 0 && raw[0] == '{' }
 	switch op := in.Operation; {
 	case r.APIVersion != reviewVersion || r.Kind != reviewKind:
@@ -58,7 +70,7 @@ func parseReview(body []byte) (*Request, error) {
 		return nil, errors.New("request.resource is missing")
 	case op != decl.Create && op != decl.Update && op != decl.Delete && op != decl.Connect:
 		return nil, errors.New("request.operation is not CREATE, UPDATE, DELETE or CONNECT")
-	case op != decl.Delete && !isObject(in.Object):
+	case op != decl.Delete && !isObject(in.Object.Raw):
 		return nil, errors.New("request.object is missing or not an object")
 	case (op == decl.Update || op == decl.Delete) && !isObject(in.OldObject):
 		return nil, errors.New("request.oldObject is missing or not an object")
@@ -66,7 +78,8 @@ func parseReview(body []byte) (*Request, error) {
 	return &Request{
 		UID: in.UID, Kind: schema.GroupVersionKind(in.Kind), Resource: schema.GroupVersionResource(in.Resource),
 		Subresource: in.SubResource, Namespace: in.Namespace, Name: in.Name, Operation: in.Operation,
-		User: in.UserInfo, DryRun: in.DryRun, Object: in.Object, OldObject: in.OldObject,
+		User: in.UserInfo, DryRun: in.DryRun, Object: in.Object.Raw, OldObject: in.OldObject,
+		early: decoded{guessed, in.Object.Object},
 	}, nil
 }
 

@@ -21,9 +21,14 @@ type form struct {
 // undecodableError blames the object, not the rule.
 type undecodableError struct{ error }
 
+// target returns a new object and how to decode into it.
+func (f form) target() (codec.Object, codec.Options) {
+	return reflect.New(f.goType).Interface().(codec.Object), codec.Options{ManagedFields: f.managedFields}
+}
+
 func (f form) decode(data []byte) (codec.Object, error) {
-	object := reflect.New(f.goType).Interface().(codec.Object)
-	if err := codec.Decode(data, object, codec.Options{ManagedFields: f.managedFields}); err != nil {
+	object, options := f.target()
+	if err := codec.Decode(data, object, options); err != nil {
 		return nil, undecodableError{fmt.Errorf("the object is not a valid %s: %w", f.goType.Name(), err)}
 	}
 	return object, nil
@@ -112,6 +117,8 @@ func newExchange(e *Engine, lane decl.Lane, request *Request) *exchange {
 				x.result.Summary.Name = meta.Name
 			}
 		}
+	} else if request.early.object != nil {
+		x.object.decoded = []decoded{request.early}
 	}
 	if request.Subresource == "eviction" && evictionIsDryRun(request.Object) {
 		x.result.Summary.DryRun = true

@@ -99,7 +99,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	var request *Request
 	if err == nil {
-		request, err = parseReview(body)
+		request, err = h.engine.parseReview(lane, body)
 	}
 	if err != nil {
 		h.refuse(w, r, http.StatusBadRequest, "malformed", fmt.Errorf("the review is malformed: %w", err))

@@ -42,6 +42,16 @@ func (r Raw) MarshalJSON() ([]byte, error) {
 	return r, nil
 }
 
+// Eager is a Raw that is also decoded on the way past, which saves a second pass over its bytes.
+type Eager struct {
+	// Guess is called on reaching the value, so it can look at the fields that came before.
+	// It returns a new object to decode into, or nil.
+	Guess func() (Object, Options)
+	Raw   Raw
+	// Object is nil if there was no guess, or the value does not fit it. Neither is an error.
+	Object Object
+}
+
 // Error says where a value could not be decoded or encoded, and why.
 // It never quotes the value, which may be secret.
 type Error struct {

@@ -11,6 +11,7 @@ import (
 // A copier turns shallow copies into deep ones.
 type copier struct {
 	depth int
+	spare sliceHeader // for reflect to point at
 	// copies is kept only once the depth suggests a cycle, which it then ends.
 	copies map[original]unsafe.Pointer
 }
@@ -29,8 +30,7 @@ func (c *copier) detach(t *plan, p unsafe.Pointer) {
 	case !t.shares:
 	case t.kind == reflect.Struct:
 		for _, part := range t.parts {
-			q := unsafe.Add(p, part.offset)
-			if k := part.plan.kind; k == reflect.Struct || k == reflect.Array || *(*unsafe.Pointer)(q) != nil {
+			if q := unsafe.Add(p, part.offset); part.inline || *(*unsafe.Pointer)(q) != nil {
 				c.detach(part.plan, q)
 			}
 		}
@@ -67,11 +67,11 @@ func (c *copier) detachReference(t *plan, p unsafe.Pointer) {
 	if c.depth > suspiciousDepth && c.copies == nil {
 		c.copies = map[original]unsafe.Pointer{}
 	}
-	if known, ok := c.copies[from]; ok {
-		*address = known
+	if c.copies != nil && c.copies[from] != nil {
+		*address = c.copies[from]
 		return
 	}
-	shallowCopy(t, p)
+	c.shallowCopy(t, p)
 	if c.copies != nil {
 		c.copies[from] = *address
 	}
@@ -85,7 +85,7 @@ func (c *copier) detachReference(t *plan, p unsafe.Pointer) {
 	}
 }
 
-func shallowCopy(t *plan, p unsafe.Pointer) {
+func (c *copier) shallowCopy(t *plan, p unsafe.Pointer) {
 	switch {
 	case t.kind == reflect.Pointer:
 		target := (*unsafe.Pointer)(p)
@@ -93,12 +93,8 @@ func shallowCopy(t *plan, p unsafe.Pointer) {
 	case t.kind == reflect.Slice && (*sliceHeader)(p).len == 0:
 		*(*[]struct{})(p) = []struct{}{}
 	case t.kind == reflect.Slice:
-		s, to := (*sliceHeader)(p), t.at(p)
-		from := to.Slice(0, s.len)
-		*s = sliceHeader{}
-		to.Grow(from.Len())
-		s.len = from.Len()
-		reflect.Copy(to, from)
+		c.spare = *(*sliceHeader)(p)
+		t.copySlice((*sliceHeader)(p), &c.spare)
 	case t.layout == stringMap:
 		cloneMap[string](p)
 	case t.layout == anyMap:
@@ -113,6 +109,15 @@ func shallowCopy(t *plan, p unsafe.Pointer) {
 		}
 		m.Set(clone)
 	}
+}
+
+// copySlice sets to to a new slice with the elements of from.
+func (t *plan) copySlice(to, from *sliceHeader) {
+	*to = sliceHeader{}
+	target := t.at(unsafe.Pointer(to))
+	target.Grow(from.len)
+	to.len = from.len
+	reflect.Copy(target, t.at(unsafe.Pointer(from)))
 }
 
 func cloneMap[V any](p unsafe.Pointer) {

@@ -131,10 +131,30 @@ func (d *decoder) value(t *plan, p unsafe.Pointer, i int) int {
 			*(*Raw)(p) = d.data[i:end:end]
 		}
 		return end
+	case opEager:
+		return d.eager((*Eager)(p), i)
 	case opUnsupported:
 		return d.fail("cannot decode into " + t.typ.String())
 	}
 	return d.custom(t, p, i)
+}
+
+func (d *decoder) eager(e *Eager, i int) int {
+	end, depth, opts := failed, d.depth, d.opts
+	if e.Object = nil; e.Guess != nil {
+		e.Object, d.opts = e.Guess()
+	}
+	if v := ValueOf(e.Object); !v.Absent() {
+		end = d.value(v.plan, v.p, i)
+	}
+	d.depth, d.opts, d.err = depth, opts, nil
+	if end < 0 {
+		e.Object, end = nil, d.skip(i)
+	}
+	if end >= 0 {
+		e.Raw = d.data[i:end:end]
+	}
+	return end
 }
 
 // null clears what can be nil, is passed to an UnmarshalJSON method, and leaves all else alone.
@@ -142,6 +162,8 @@ func (d *decoder) null(t *plan, p unsafe.Pointer, i int) int {
 	switch t.read {
 	case opJSONMethod, opQuantity, opTime, opIntOrString:
 		return d.byMethod(t, p, i)
+	case opEager:
+		(*Eager)(p).Raw, (*Eager)(p).Object = nil, nil
 	}
 	t.setNil(p)
 	return d.skip(i)
@@ -226,12 +248,14 @@ func (d *decoder) structure(t *plan, p unsafe.Pointer, i int) int {
 		switch f := t.field(view(name)); {
 		case f == nil || f.managedFields && !d.opts.ManagedFields:
 			i = d.skip(i)
+		case f.read == opString && scan.At(d.data, i) == '"':
+			i = d.string((*string)(unsafe.Add(p, f.offset)), i)
+		case f.read != opUnsupported:
+			i = d.value(f.plan, unsafe.Add(p, f.offset), i)
 		case f.quoted:
 			i = d.quoted(f.plan, f.ensureIn(p), i)
-		case f.via != nil:
-			i = d.value(f.plan, f.ensureIn(p), i)
 		default:
-			i = d.value(f.plan, unsafe.Add(p, f.offset), i)
+			i = d.value(f.plan, f.ensureIn(p), i)
 		}
 		if i < 0 {
 			return d.failedIn(name)
@@ -256,12 +280,9 @@ func (d *decoder) slice(t *plan, p unsafe.Pointer, i int) int {
 		return i
 	}
 	spare := &d.scratch[t.id]
-	*spare, *target = *target, sliceHeader{}
-	from, to := t.at(unsafe.Pointer(spare)), t.at(p)
-	to.Grow(spare.len)
-	target.len = spare.len
-	reflect.Copy(to, from)
-	from.Clear()
+	*spare = *target
+	t.copySlice(target, spare)
+	t.at(unsafe.Pointer(spare)).Clear()
 	spare.len = 0
 	return i
 }

@@ -89,6 +89,14 @@ func (d *decoder) base64(b *[]byte, i int) int {
 func (d *decoder) number(t *plan, p unsafe.Pointer, i int) int {
 	var text []byte
 	end := scan.Number(d.data, i)
+	if n, ok := smallInteger(d.data, i, end); ok && t.read == opInt && t.size >= 4 {
+		if t.size == 4 {
+			*(*int32)(p) = n
+		} else {
+			*(*int64)(p) = int64(n)
+		}
+		return end
+	}
 	switch {
 	case end >= 0:
 		text = d.data[i:end]
@@ -106,6 +114,20 @@ func (d *decoder) number(t *plan, p unsafe.Pointer, i int) int {
 		return d.fail("the number does not fit " + t.kind.String())
 	}
 	return end
+}
+
+// smallInteger parses data[i:end] if it is only digits, and too few to overflow.
+func smallInteger(data []byte, i, end int) (n int32, ok bool) {
+	if end < 0 || end-i > 9 {
+		return 0, false
+	}
+	for _, c := range data[i:end] {
+		if c -= '0'; c > 9 {
+			return 0, false
+		}
+		n = n*10 + int32(c)
+	}
+	return n, true
 }
 
 func storeNumber(t *plan, p unsafe.Pointer, text []byte) bool {

@@ -132,6 +132,43 @@ func TestRawAliasesTheInput(t *testing.T) {
 	}
 }
 
+func TestEagerDecodesOnTheWayOrFallsBackToRaw(t *testing.T) {
+	const good, misfit = `{"metadata":{"name":"a","managedFields":[{}]}}`, `{"spec":{"containers":[{"name":1}]}}`
+	for _, tc := range []struct {
+		members, raw string
+		decoded      bool
+	}{
+		{`"Kind":"Pod","Object":` + good, good, true},
+		{`"Object":` + good + `,"Kind":"Pod"`, good, false},
+		{`"Kind":"Pod","Object":` + misfit, misfit, false},
+		{`"Kind":"Pod","Object":` + good + `,"Object":` + misfit, misfit, false},
+		{`"Kind":"Pod","Object":` + good + `,"Object":null`, "", false},
+	} {
+		var got struct {
+			Kind   string
+			Object codec.Eager
+			After  corev1.Pod
+		}
+		got.Object.Guess = func() (codec.Object, codec.Options) {
+			if got.Kind != "Pod" {
+				return nil, codec.Options{}
+			}
+			return new(corev1.Pod), codec.Options{ManagedFields: true}
+		}
+		err := codec.Unmarshal([]byte(`{`+tc.members+`,"After":`+good+`}`), &got, codec.Options{})
+		pod, decoded := got.Object.Object.(*corev1.Pod)
+		if err != nil || string(got.Object.Raw) != tc.raw || decoded != tc.decoded || decoded && len(pod.ManagedFields) != 1 {
+			t.Errorf("%s: got %s, %v, %v", tc.members, got.Object.Raw, pod, err)
+		}
+		if got.After.Name != "a" || got.After.ManagedFields != nil {
+			t.Errorf("%s: the next field is %+v", tc.members, got.After.ObjectMeta)
+		}
+		if codec.Unmarshal([]byte(`{"Object":{"spec":{"x":tru}}}`), &got, codec.Options{}) == nil {
+			t.Error("invalid JSON passed")
+		}
+	}
+}
+
 // keeper holds on to its argument and to its own address.
 type keeper struct {
 	data []byte

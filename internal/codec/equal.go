@@ -79,19 +79,16 @@ func sameQuantity(a, b resource.Quantity) bool { return a == b || a.String() == 
 
 // same compares the field in the structs at a and b.
 func (f *field) same(a, b unsafe.Pointer, hops int) bool {
-	if f.via == nil && !f.omitZero {
-		x, y := unsafe.Add(a, f.offset), unsafe.Add(b, f.offset)
-		// Most fields are unset, or share their text with the original.
-		switch f.plan.write {
-		case opPointer, opSlice, opMap:
-			if *(*unsafe.Pointer)(x) == nil && *(*unsafe.Pointer)(y) == nil {
-				return true
-			}
-		case opString:
-			return sameText(*(*string)(x), *(*string)(y))
-		case opStruct, opBool, opInt:
-			return same(f.plan, x, y, hops)
+	// Most fields are unset, or share their text with the original.
+	switch f.write {
+	case opPointer, opSlice, opMap:
+		if *(*unsafe.Pointer)(unsafe.Add(a, f.offset)) == nil && *(*unsafe.Pointer)(unsafe.Add(b, f.offset)) == nil {
+			return true
 		}
+	case opString:
+		return sameText(*(*string)(unsafe.Add(a, f.offset)), *(*string)(unsafe.Add(b, f.offset)))
+	case opStruct, opBool, opInt:
+		return same(f.plan, unsafe.Add(a, f.offset), unsafe.Add(b, f.offset), hops)
 	}
 	x, y := f.encoded(a), f.encoded(b)
 	if x == nil || y == nil {

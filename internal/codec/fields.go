@@ -13,15 +13,18 @@ import (
 
 // A field is a member of a struct's JSON object. It may be promoted from an embedded struct.
 type field struct {
-	name     string
-	plan     *plan
-	via      []part  // embedded pointers to follow, with the plans of their targets
-	offset   uintptr // from the last of those
-	mergeKey string
+	name   string
+	plan   *plan
+	offset uintptr // from the last of via
+	// read and write repeat the plan's, to spare a cache miss, for a field that needs no more care than that.
+	read, write op
 
 	omitEmpty, omitZero bool
 	quoted              bool // the ",string" option
 	managedFields       bool
+
+	via      []part // embedded pointers to follow, with the plans of their targets
+	mergeKey string
 }
 
 // in returns the field's address in the struct at p, or nil if an embedded pointer is nil.
@@ -63,6 +66,7 @@ type candidate struct {
 func (c compiler) fieldsOf(typ reflect.Type) []field {
 	candidates := c.candidates(nil, []reflect.Type{typ}, nil, 0)
 	var fields []field
+	var names []byte
 next:
 	for i, f := range candidates {
 		for j, rival := range candidates {
@@ -70,9 +74,20 @@ next:
 				continue next
 			}
 		}
+		if f.via == nil && !f.quoted && !f.managedFields {
+			f.read = f.plan.read
+		}
+		if f.via == nil && !f.omitZero {
+			f.write = f.plan.write
+		}
 		fields = append(fields, f.field)
+		names = append(names, f.name...)
 	}
-	return fields
+	// Names from tags lie all over the program's data. Together, they take a few cache lines.
+	for i, rest := 0, string(names); i < len(fields); i++ {
+		fields[i].name, rest = rest[:len(fields[i].name)], rest[len(fields[i].name):]
+	}
+	return slices.Clone(fields)
 }
 
 // candidates appends the fields of the last struct in a chain of embedded ones.
@@ -95,7 +110,7 @@ func (c compiler) candidates(found []candidate, chain []reflect.Type, via []part
 		case !tagged && embedsStruct && target == f.Type:
 			found = c.candidates(found, append(chain, target), via, base+f.Offset)
 		case !tagged && embedsStruct:
-			hop := part{base + f.Offset, c.compile(target)}
+			hop := part{offset: base + f.Offset, plan: c.compile(target)}
 			found = c.candidates(found, append(chain, target), append(slices.Clip(via), hop), 0)
 		default:
 			if !tagged {
@@ -121,14 +136,15 @@ func validName(name string) bool {
 	})
 }
 
-func tableOf(fields []field) []*field {
-	table := make([]*field, 1<<bits.Len(uint(2*len(fields))))
+// tableOf returns a hash table, with open addressing, of the fields' positions counted from 1.
+func tableOf(fields []field) []uint16 {
+	table := make([]uint16, 1<<bits.Len(uint(3*len(fields))))
 	for i := range fields {
 		slot := hashName(fields[i].name)
-		for table[slot&(len(table)-1)] != nil {
+		for table[slot&(len(table)-1)] != 0 {
 			slot++
 		}
-		table[slot&(len(table)-1)] = &fields[i]
+		table[slot&(len(table)-1)] = uint16(i + 1)
 	}
 	return table
 }
@@ -143,7 +159,11 @@ func hashName(name string) int {
 // field returns the struct's field of that exact name, or nil.
 func (t *plan) field(name string) *field {
 	for slot := hashName(name); ; slot++ {
-		if f := t.table[slot&(len(t.table)-1)]; f == nil || f.name == name {
+		position := t.table[slot&(len(t.table)-1)]
+		if position == 0 {
+			return nil
+		}
+		if f := &t.fields[position-1]; f.name == name {
 			return f
 		}
 	}

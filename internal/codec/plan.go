@@ -39,6 +39,7 @@ const (
 	opIntOrString
 	opUnstructured
 	opRaw
+	opEager
 )
 
 // A mapLayout names a map that can be used as a plain Go map instead of through reflect.
@@ -54,27 +55,28 @@ const (
 
 // A plan holds what is needed to work on values of one type through unsafe pointers.
 type plan struct {
-	typ         reflect.Type
+	read, write op
+	layout      mapLayout
+	pinned      bool // a slice whose elements must be decoded where they will stay
+	shares      bool // a shallow copy shares memory with the original
+
+	fields []field // as JSON sees a struct
+	table  []uint16
+
+	elem        *plan
 	kind        reflect.Kind
 	size        uintptr
 	id          int            // dense, to index a decoder's scratch space
 	pointerType unsafe.Pointer // the type word of an interface that holds a *typ
-	read, write op
-
-	elem, key *plan
-	layout    mapLayout
-	pinned    bool // a slice whose elements must be decoded where they will stay
-
-	fields []field  // as JSON sees a struct
-	table  []*field // open addressing, by name
-
-	shares bool   // a shallow copy shares memory with the original
-	parts  []part // the struct's fields that do, exported or not
+	typ         reflect.Type
+	key         *plan
+	parts       []part // the struct's fields that share memory, exported or not
 }
 
 type part struct {
 	offset uintptr
 	plan   *plan
+	inline bool // a struct or array; anything else is nil if its first word is
 }
 
 // eface and sliceHeader mirror the runtime's interface and slice.
@@ -162,7 +164,7 @@ func (c compiler) compile(typ reflect.Type) *plan {
 	case reflect.Struct:
 		for f := range typ.Fields() {
 			if t.shares && sharesMemory(f.Type) {
-				t.parts = append(t.parts, part{f.Offset, c.compile(f.Type)})
+				t.parts = append(t.parts, part{f.Offset, c.compile(f.Type), f.Type.Kind() == reflect.Struct || f.Type.Kind() == reflect.Array})
 			}
 		}
 		t.fields = c.fieldsOf(typ)
@@ -188,6 +190,8 @@ func opsOf(typ reflect.Type) (read, write op) {
 		return opNumber, opNumber
 	case reflect.TypeFor[Raw]():
 		return opRaw, opJSONMethod
+	case reflect.TypeFor[Eager]():
+		return opEager, opUnsupported
 	}
 	read, write = opOfKind(typ), opOfKind(typ)
 	if write == opBytes && (implements[json.Marshaler](typ.Elem()) || implements[encoding.TextMarshaler](typ.Elem())) {

@@ -108,6 +108,7 @@ func FuzzApply(f *testing.F) {
 
 func FuzzDiffJSON(f *testing.F) {
 	f.Add([]byte(`{"a":[{"name":"x","b":1},{"name":"y"},[1,2],3],"":null}`), []byte(`{"a":[3,{"name":"z","b":1},[2]],"~/":{}}`))
+	f.Add([]byte(`{"a":{"b":1},"a":{"c":[1]}}`), []byte(`{"a":{"b":2}}`))
 	f.Fuzz(func(t *testing.T, from, to []byte) {
 		if json.Valid(from) && json.Valid(to) && len(from)+len(to) < 2*codec.MaxDepth {
 			requireDiffJSON(t, from, to)

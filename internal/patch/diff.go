@@ -13,7 +13,8 @@ import (
 )
 
 // Diff returns the patch that makes in raw the edits that turned before into after, or nil if there
-// are none. Before must have been decoded from raw. The patch does not alias raw.
+// are none. Before must have been decoded from raw, and no object in raw may repeat a key, as
+// none from the API server does. The patch does not alias raw.
 //
 // It holds only add, remove and replace, never at the root. A field that was set to nil, or to a zero
 // that omitempty omits, is removed. Clearing a struct that is held by value removes the fields that
@@ -27,7 +28,7 @@ func Diff(raw []byte, before, after codec.Object) (Patch, error) {
 	if scan.At(raw, 0) != '{' {
 		return nil, errors.New("the original is not a JSON object")
 	}
-	p, err := run(raw, codec.ValueOf(before), codec.ValueOf(after))
+	p, err := run(raw, codec.ValueOf(before), codec.ValueOf(after), true)
 	if len(p) > 0 && p[0].Path == "" {
 		return nil, errors.New("the edit replaces the whole object, which a patch may not")
 	}
@@ -48,14 +49,17 @@ func DiffJSON(from, to []byte) (Patch, error) {
 	if before.Same(after) {
 		return nil, nil
 	}
-	return run(from[scan.Space(from, 0):], before, after)
+	return run(from[scan.Space(from, 0):], before, after, false)
 }
 
 // A differ walks two values and the raw JSON of the first, all at path.
+// A raw slice starts with its value, but may run on past the end of it.
 type differ struct {
 	patch Patch
 	path  []byte
 	depth int
+	// uniqueKeys lets a search stop at its first hit. Otherwise the last of a repeated key counts.
+	uniqueKeys bool
 	// changes and raws are stacks, with a frame for each object or list on the path.
 	changes []codec.Change
 	raws    [][]byte
@@ -63,8 +67,9 @@ type differ struct {
 
 var differs = sync.Pool{New: func() any { return new(differ) }}
 
-func run(raw []byte, before, after codec.Value) (Patch, error) {
+func run(raw []byte, before, after codec.Value, uniqueKeys bool) (Patch, error) {
 	d := differs.Get().(*differ)
+	d.uniqueKeys = uniqueKeys
 	if err := d.value(raw, before, after, ""); err != nil {
 		return nil, err
 	}
@@ -188,7 +193,7 @@ func (d *differ) encoded(raw []byte, before, after codec.Value) error {
 	for i := range relative {
 		relative[i].Path = relative[i].Path[len(d.path):]
 	}
-	if result, err := Apply(raw, relative); err == nil && after.DecodesFrom(result) {
+	if result, err := Apply(raw[:max(0, scan.Value(raw, 0, 0))], relative); err == nil && after.DecodesFrom(result) {
 		return nil
 	}
 	d.patch = d.patch[:start]
@@ -210,7 +215,7 @@ func (d *differ) object(raw []byte, before, after codec.Value) error {
 	changes := d.changes[changesBase:]
 	d.raws = append(d.raws, make([][]byte, len(changes))...)
 	raws := d.raws[rawsBase:]
-	findMembers(raw, changes, raws)
+	d.findMembers(raw, changes, raws)
 	for n, c := range changes {
 		d.enterMember(c.Name)
 		if err := d.member(raws[n], c); err != nil {
@@ -229,7 +234,7 @@ func pop[T any](stack []T, base int) []T {
 }
 
 // findMembers sets raws[n] to the value in raw that changes[n] concerns.
-func findMembers(raw []byte, changes []codec.Change, raws [][]byte) {
+func (d *differ) findMembers(raw []byte, changes []codec.Change, raws [][]byte) {
 	const fewChanges = 8
 	if len(changes) == 0 {
 		return
@@ -241,15 +246,18 @@ func findMembers(raw []byte, changes []codec.Change, raws [][]byte) {
 			index[c.Name] = n
 		}
 	}
-	for name, value := range scan.Members(raw) {
+	missing := len(changes)
+	for name, rest := range scan.Seek(raw) {
+		n, found := index[string(name)]
 		if index == nil {
-			for n := range changes {
-				if changes[n].Name == string(name) {
-					raws[n] = value
-				}
+			n = slices.IndexFunc(changes, func(c codec.Change) bool { return c.Name == string(name) })
+			found = n >= 0
+		}
+		if found {
+			raws[n] = rest
+			if missing--; missing == 0 && d.uniqueKeys {
+				return
 			}
-		} else if n, ok := index[string(name)]; ok {
-			raws[n] = value
 		}
 	}
 }

@@ -62,21 +62,18 @@ func special(word uint64) uint64 {
 // String scans the string whose opening quote is at i.
 // It is plain if the bytes between the quotes are its value.
 func String(data []byte, i int) (end int, plain bool) {
-	for i++; i+8 <= len(data); i += 8 {
-		if marks := special(binary.LittleEndian.Uint64(data[i : i+8])); marks != 0 {
-			i += bits.TrailingZeros64(marks) >> 3
-			if data[i] == '"' {
-				return i + 1, true
-			}
-			break
-		}
-	}
-	return restOfString(data, i)
-}
-
-func restOfString(data []byte, i int) (end int, plain bool) {
 	plain = true
-	for i < len(data) {
+	for i++; ; {
+		for i+8 <= len(data) {
+			if marks := special(binary.LittleEndian.Uint64(data[i : i+8])); marks != 0 {
+				i += bits.TrailingZeros64(marks) >> 3
+				break
+			}
+			i += 8
+		}
+		if uint(i) >= uint(len(data)) {
+			return ^len(data), false
+		}
 		switch c := data[i]; {
 		case c == '"':
 			return i + 1, plain
@@ -97,12 +94,9 @@ func restOfString(data []byte, i int) (end int, plain bool) {
 			return ^i, false
 		default:
 			plain = plain && c < 0x80
-			for i++; i+8 <= len(data) && special(binary.LittleEndian.Uint64(data[i:i+8])) == 0; {
-				i += 8
-			}
+			i++
 		}
 	}
-	return ^len(data), false
 }
 
 // Number scans a number.
@@ -182,10 +176,15 @@ func object(data []byte, i, depth int) int {
 		if i, _ = String(data, i); i < 0 {
 			return i
 		}
-		// Nearly half of a typical object is managedFields, and most of that is this.
-		if i+4 <= len(data) && string(data[i:i+4]) == ":{}," && depth < MaxDepth {
-			i = Space(data, i+4)
-			continue
+		// Nearly half of a typical object is managedFields, where most values are empty objects.
+		if i+4 <= len(data) && depth < MaxDepth {
+			switch string(data[i : i+4]) {
+			case ":{},":
+				i = Space(data, i+4)
+				continue
+			case ":{}}":
+				return i + 4
+			}
 		}
 		if i = Space(data, i); At(data, i) != ':' {
 			return ^i
