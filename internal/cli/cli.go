@@ -39,7 +39,8 @@ func badInput(err error) error { return exitError{exitBadInput, err} }
 
 // globals are the app and the flags that every command takes.
 type globals struct {
-	app *decl.App
+	app  *decl.App
+	args []string
 	// install and log are set before a command runs.
 	install decl.Install
 	log     *slog.Logger
@@ -56,7 +57,7 @@ func Main(ctx context.Context, app *decl.App, args []string) int {
 	defer stop()
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 
-	g := &globals{app: app}
+	g := &globals{app: app, args: args}
 	started := false
 	root := app.Command
 	root.Use, root.Short = app.Name, app.Name+" is a Kubernetes app built with Pintle"
@@ -109,10 +110,14 @@ func (g *globals) prepare(cmd *cobra.Command) (err error) {
 	return err
 }
 
+func variableOf(f *pflag.Flag) string {
+	return "PINTLE_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
+}
+
 func flagsFromEnvironment(flags *pflag.FlagSet) error {
 	var errs []error
 	flags.VisitAll(func(f *pflag.Flag) {
-		name := "PINTLE_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
+		name := variableOf(f)
 		if value := os.Getenv(name); value != "" && !f.Changed && f.Name != "help" {
 			if err := flags.Set(f.Name, value); err != nil {
 				errs = append(errs, fmt.Errorf("%s: %w", name, err))

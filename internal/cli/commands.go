@@ -6,6 +6,7 @@ import "github.com/spf13/cobra"
 var commands = []func(*globals) *cobra.Command{
 	checkCommand,
 	devCommand,
+	manifestsCommand,
 	revisionCommand,
 	runCommand,
 	storeCommand,

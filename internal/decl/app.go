@@ -119,6 +119,8 @@ type Grant struct {
 type CRD struct {
 	Definition *apiextensionsv1.CustomResourceDefinition
 	Site       Site
+	// Fallback marks someone else's API: it is created only on request, and never changed or deleted.
+	Fallback bool
 }
 
 // Refuse records a mistake in a declaration. All are reported together at start.

@@ -1,0 +1,63 @@
+package manifest
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/pintle-dev/pintle/internal/decl"
+)
+
+// ReasonsAnnotation traces each rule of a role to the lines that asked for it.
+const ReasonsAnnotation = "pintle.dev/reasons"
+
+// access returns a component's ServiceAccount, and a role and a binding for each scope.
+func (s *Set) access(c component) []Object {
+	account := &corev1.ServiceAccount{ObjectMeta: s.meta(c)}
+	account.Annotations = s.Options.AccountAnnotations
+	objects := []Object{object("v1", "ServiceAccount", account)}
+
+	needed := slices.DeleteFunc(grants(s.App, s.Plan), func(g decl.Grant) bool {
+		return g.Where == decl.OnAdmission && !c.admits || g.Where == decl.OnLeader && !c.leads
+	})
+	for rights := reduce(needed, s.Install.Namespace); len(rights) > 0; {
+		end := slices.IndexFunc(rights, func(r Right) bool { return r.Namespace != rights[0].Namespace })
+		if end < 0 {
+			end = len(rights)
+		}
+		objects, rights = append(objects, s.role(c, rights[:end])...), rights[end:]
+	}
+	return objects
+}
+
+// roleName has a prefix so that an app named "admin" or "view" cannot replace a built-in role.
+func (s *Set) roleName(c component) string {
+	return "pintle:" + s.Plan.ID.Configuration() + ":" + c.kind
+}
+
+func (s *Set) role(c component, rights []Right) []Object {
+	meta := metav1.ObjectMeta{Name: s.roleName(c), Namespace: rights[0].Namespace, Labels: s.labels(c.kind)}
+	kind := "Role"
+	if meta.Namespace == "" {
+		kind = "ClusterRole"
+	}
+	// The cluster-wide kinds have the same fields.
+	role := &rbacv1.Role{ObjectMeta: meta}
+	var reasons strings.Builder
+	for _, r := range rights {
+		role.Rules = append(role.Rules, r.Rule)
+		fmt.Fprintf(&reasons, "%s\n  %s\n", describe(r.Rule), strings.Join(r.Reasons, "\n  "))
+	}
+	role.Annotations = map[string]string{ReasonsAnnotation: reasons.String()}
+	binding := &rbacv1.RoleBinding{
+		ObjectMeta: meta,
+		RoleRef:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: kind, Name: meta.Name},
+		Subjects:   []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: s.Install.Namespace, Name: c.name}},
+	}
+	version := rbacv1.SchemeGroupVersion.String()
+	return []Object{object(version, kind, role), object(version, kind+"Binding", binding)}
+}
