@@ -1,6 +1,7 @@
 package revision
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -55,8 +56,10 @@ func withSnapshots(ctx context.Context, config *rest.Config, id ID, do func(snap
 }
 
 // Promote moves the label of the default configurations to id, and waits until
-// that revision has taken them over.
+// that revision has taken them over. If ctx ends first, it moves the label back:
+// the earlier revision runs no controllers without it.
 func Promote(ctx context.Context, config *rest.Config, id ID) error {
+	var earlier string
 	err := withSnapshots(ctx, config, id, func(both snapshots) error {
 		if id.Revision != Base && !slices.Contains(both.claims(), id.Revision) {
 			return fmt.Errorf("revision %s of %s is not installed", id.Revision, id.App)
@@ -64,16 +67,8 @@ func Promote(ctx context.Context, config *rest.Config, id ID) error {
 		if id.Revision == Base && both.holder() == "" {
 			return fmt.Errorf("%s has no default webhook configuration: deploy it", id.App)
 		}
-		var move change
-		move.Metadata.Labels = id.Labels()
-		for _, s := range both {
-			if s.general != nil && s.holder() != id.Revision {
-				if err := s.patch(ctx, s.general, move); err != nil {
-					return err
-				}
-			}
-		}
-		return nil
+		earlier = cmp.Or(earlier, both.holder())
+		return both.moveLabel(ctx, id.Revision)
 	})
 	if err != nil {
 		return err
@@ -85,10 +80,21 @@ func Promote(ctx context.Context, config *rest.Config, id ID) error {
 		})
 		return done, err
 	})
-	if ctx.Err() != nil {
-		return fmt.Errorf("no ready replica of revision %s has taken over, so the earlier revision still admits but runs no controllers: start one, or promote the earlier revision again", id.Revision)
+	if err == nil {
+		return nil
 	}
-	return err
+	if ctx.Err() != nil {
+		err = fmt.Errorf("no ready replica of revision %s has taken over", id.Revision)
+	}
+	if earlier == "" || earlier == id.Revision {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), passTimeout)
+	defer cancel()
+	if undoErr := withSnapshots(ctx, config, id, func(both snapshots) error { return both.moveLabel(ctx, earlier) }); undoErr != nil {
+		return fmt.Errorf("%w; promote %s again, as that failed too: %w", err, earlier, undoErr)
+	}
+	return fmt.Errorf("%w, so %s stays the default", err, earlier)
 }
 
 func (s snapshot) takenOver() bool {

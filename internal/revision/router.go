@@ -80,7 +80,7 @@ func (r *Router) Run(ctx context.Context, config *rest.Config) error {
 			pause = 250 * time.Millisecond
 		default:
 			pause, retry = retry, min(2*retry, resync)
-			if ctx.Err() == nil && !apierrors.IsConflict(err) {
+			if ctx.Err() == nil && !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
 				r.Log.Warn("cannot keep the default webhook configurations right", "error", err)
 			}
 		}
@@ -133,20 +133,20 @@ func (r *Router) pass(ctx context.Context, client dynamic.Interface) (wrote bool
 		return false, nil
 	}
 	var errs []error
-	for _, s := range both {
+	for i, s := range both {
 		// A kind with no default follows the other. With none at all, the first to notice takes it.
 		if s.holder() == r.ID.Revision || s.general == nil && cmp.Or(both.holder(), r.ID.Revision) == r.ID.Revision {
-			w, err := r.keep(ctx, s)
+			w, err := r.keep(ctx, s, both[1-i])
 			wrote, errs = wrote || w, append(errs, err)
 		}
 	}
 	return wrote, errors.Join(errs...)
 }
 
-func (r *Router) keep(ctx context.Context, s snapshot) (wrote bool, err error) {
+func (r *Router) keep(ctx context.Context, s, other snapshot) (wrote bool, err error) {
 	if r.ID.Revision == Base {
 		if s.general != nil && s.general.GetAnnotations()[copiedAnnotation] != "" {
-			return r.takeBack(ctx, s)
+			return r.takeBack(ctx, s, other)
 		}
 	} else if slices.Contains(s.claims(), r.ID.Revision) {
 		own := s.named[r.ID.Revision]
@@ -207,13 +207,19 @@ func lacksBundle(webhook map[string]any) bool {
 	return bundle == ""
 }
 
-func (r *Router) takeBack(ctx context.Context, s snapshot) (wrote bool, err error) {
+func (r *Router) takeBack(ctx context.Context, s, other snapshot) (wrote bool, err error) {
 	if r.Ready() != nil {
 		return false, errNotReady
 	}
 	derived, err := r.Derive(ctx)
 	if err != nil {
 		return false, err
+	}
+	// Deploying the base again moves the label only on the kinds that it has.
+	if other.kind == mutating && derived.Mutating == nil || other.kind == validating && derived.Validating == nil {
+		if err := other.moveLabel(ctx, Base); err != nil {
+			return true, err
+		}
 	}
 	own := &unstructured.Unstructured{}
 	switch {

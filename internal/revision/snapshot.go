@@ -179,6 +179,24 @@ func (s snapshot) patch(ctx context.Context, c *unstructured.Unstructured, ch ch
 	return nil
 }
 
+func (both snapshots) moveLabel(ctx context.Context, revision string) error {
+	for _, s := range both {
+		if err := s.moveLabel(ctx, revision); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s snapshot) moveLabel(ctx context.Context, revision string) error {
+	if s.general == nil || s.holder() == revision {
+		return nil
+	}
+	var move change
+	move.Metadata.Labels = map[string]string{Label: revision}
+	return s.patch(ctx, s.general, move)
+}
+
 // giveWay makes the default skip exactly the claimed namespaces.
 func (s snapshot) giveWay(ctx context.Context) (wrote bool, err error) {
 	if s.general == nil {
