@@ -85,11 +85,17 @@ func (i *Image) build(ctx context.Context, opts Options, platforms []v1.Platform
 		if err != nil {
 			return err
 		}
-		i.index = mutate.AppendManifests(i.index, mutate.IndexAddendum{Add: one, Descriptor: v1.Descriptor{Platform: &platform}})
+		i.index = mutate.AppendManifests(i.index, mutate.IndexAddendum{Add: plainImage{one}, Descriptor: v1.Descriptor{Platform: &platform}})
 	}
 	i.digest, err = i.index.Digest()
 	return err
 }
+
+// plainImage keeps artifactType out of the index. Some skopeo releases drop that
+// field, and then cannot copy the image under its digest.
+type plainImage struct{ v1.Image }
+
+func (plainImage) ArtifactType() (string, error) { return "", nil }
 
 var supported = []string{"linux/amd64", "linux/arm/v6", "linux/arm/v7", "linux/arm64", "linux/ppc64le", "linux/riscv64", "linux/s390x"}
 

@@ -152,6 +152,22 @@ func TestPushUsesTheUsersCredentials(t *testing.T) {
 	checkContents(t, pulled)
 }
 
+func TestSkopeoLoadsTheArchiveUnderItsDigest(t *testing.T) {
+	skopeo, repository := testenv.Tool(t, "skopeo"), testenv.Registry(t)+"/tiny"
+	img, archive := must(build(t, hello)), filepath.Join(t.TempDir(), "image.tar")
+	var content bytes.Buffer
+	if err := img.WriteArchive(&content, must(ParseTarget(repository, false))); err != nil {
+		t.Fatal(err)
+	}
+	write(t, archive, content.String())
+	out, err := exec.Command(skopeo, "copy", "--all", "--preserve-digests", "--dest-tls-verify=false", "--dest-no-creds",
+		"oci-archive:"+archive, "docker://"+repository+":v1").CombinedOutput()
+	if err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	checkContents(t, must(remote.Index(must(name.ParseReference(repository+"@"+img.Digest())))))
+}
+
 func TestAnUnreachableRegistryGetsOneLine(t *testing.T) {
 	t.Setenv("DOCKER_CONFIG", t.TempDir())
 	l := must(net.Listen("tcp", "127.0.0.1:0"))
