@@ -5,10 +5,13 @@ import "github.com/spf13/cobra"
 // commands lists what every app can do. Each has a file of its own.
 var commands = []func(*globals) *cobra.Command{
 	checkCommand,
+	deployCommand,
 	devCommand,
 	manifestsCommand,
+	monitorCommand,
 	revisionCommand,
 	runCommand,
 	storeCommand,
 	trustCommand,
+	undeployCommand,
 }

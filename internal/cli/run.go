@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"fmt"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -13,6 +14,7 @@ import (
 func runCommand(g *globals) *cobra.Command {
 	var config runner.Config
 	var cluster clusterFlags
+	var monitorAddress string
 	cmd := &cobra.Command{
 		Use:   "run",
 		Short: "Serve in a cluster",
@@ -31,6 +33,13 @@ func runCommand(g *globals) *cobra.Command {
 				}
 			}
 			config.Namespace, config.Ignored, config.Log = g.namespace, g.ignored, g.log
+			if monitorAddress != "" {
+				stop, err := serveMonitor(cmd.Context(), monitorAddress, &config.Admission)
+				if err != nil {
+					return fmt.Errorf("--monitor-address: %w", err)
+				}
+				defer stop()
+			}
 			return runner.Run(cmd.Context(), g.app, config)
 		},
 	}
@@ -40,6 +49,7 @@ func runCommand(g *globals) *cobra.Command {
 	flags.DurationVar(&config.LeaseDuration, "lease-duration", leader.DefaultLeaseDuration, "how long a silent leader keeps its lease")
 	flags.StringVar(&config.WebhookAddress, "webhook-address", runner.DefaultWebhookAddress, "where to serve admission reviews")
 	flags.StringVar(&config.HealthAddress, "health-address", runner.DefaultHealthAddress, "where to serve /healthz, /readyz and /metrics")
+	flags.StringVar(&monitorAddress, "monitor-address", "", "the loopback address at which to serve the monitor command (default none)")
 	config.Serving.AddRunFlags(flags)
 	flags.Int64Var(&config.Limits.MaxReviewBytes, "max-review-bytes", admission.DefaultMaxReviewBytes, "refuse a larger review")
 	flags.Int64Var(&config.Limits.MaxBytesInFlight, "max-bytes-in-flight", admission.DefaultMaxBytesInFlight, "how many bytes of large reviews to hold at once")

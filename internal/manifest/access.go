@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/pintle-dev/pintle/internal/decl"
+	"github.com/pintle-dev/pintle/internal/revision"
 )
 
 // ReasonsAnnotation traces each rule of a role to the lines that asked for it.
@@ -34,13 +35,11 @@ func (s *Set) access(c component) []Object {
 	return objects
 }
 
-// roleName has a prefix so that an app named "admin" or "view" cannot replace a built-in role.
-func (s *Set) roleName(c component) string {
-	return "pintle:" + s.Plan.ID.Configuration() + ":" + c.kind
-}
+// rolePrefix keeps an app named "admin" or "view" from replacing a built-in role.
+func rolePrefix(id revision.ID) string { return "pintle:" + id.Configuration() + ":" }
 
 func (s *Set) role(c component, rights []Right) []Object {
-	meta := metav1.ObjectMeta{Name: s.roleName(c), Namespace: rights[0].Namespace, Labels: s.labels(c.kind)}
+	meta := metav1.ObjectMeta{Name: rolePrefix(s.Plan.ID) + c.kind, Namespace: rights[0].Namespace, Labels: s.labels(c.kind)}
 	kind := "Role"
 	if meta.Namespace == "" {
 		kind = "ClusterRole"

@@ -84,7 +84,7 @@ func (s *Set) chartData() (map[string]any, error) {
 	first := s.components()[0]
 	return map[string]any{
 		"namespace": s.Install.Namespace, "otherNamespaces": strings.Join(s.OtherNamespaces(), ", "), "objects": items, "crds": crds,
-		"extraRole": map[string]any{"name": s.roleName(component{kind: "extra"}), "labels": s.labels(first.kind), "subjects": accounts},
+		"extraRole": map[string]any{"name": rolePrefix(s.Plan.ID) + "extra", "labels": s.labels(first.kind), "subjects": accounts},
 	}, nil
 }
 

@@ -13,8 +13,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/pintle-dev/pintle/internal/decl"
+	"github.com/pintle-dev/pintle/internal/revision"
 	"github.com/pintle-dev/pintle/internal/serving"
 	"github.com/pintle-dev/pintle/webhooktrust"
 )
@@ -25,7 +27,7 @@ const ComponentLabel = "pintle.dev/component"
 
 // The components. Unless an installation is split, the first runs the controllers too.
 const (
-	Admission  = "admission"
+	Admission   = "admission"
 	Controllers = "controllers"
 )
 
@@ -88,7 +90,7 @@ type component struct {
 // components keeps a name with its kind in every layout, since a Deployment's selector cannot change.
 func (s *Set) components() []component {
 	admission := component{kind: Admission, name: s.Plan.ID.Name(), replicas: s.Options.Replicas, admits: true}
-	controller := component{kind: Controllers, name: s.Plan.ID.Name() + "-controllers", replicas: s.Options.Replicas, leads: true}
+	controller := component{kind: Controllers, name: controllersName(s.Plan.ID), replicas: s.Options.Replicas, leads: true}
 	leads := slices.ContainsFunc(s.App.Services, func(service decl.Service) bool { return service.Where == decl.OnLeader })
 	switch {
 	case len(s.App.Rules) == 0 && len(s.App.Services) == 0:
@@ -101,6 +103,17 @@ func (s *Set) components() []component {
 	}
 	admission.leads = true
 	return []component{admission}
+}
+
+// controllersName fits a Service's name, even for the longest app and revision.
+func controllersName(id revision.ID) string {
+	name := id.Name() + "-" + Controllers
+	return name[:min(len(name), validation.DNS1035LabelMaxLength)]
+}
+
+// Generates reports whether some installation of the revision has an object of this name.
+func Generates(id revision.ID, name string) bool {
+	return name == id.Name() || name == controllersName(id) || strings.HasPrefix(name, rolePrefix(id))
 }
 
 func (s *Set) labels(kind string) map[string]string {

@@ -13,7 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/intstr"
-	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/pintle-dev/pintle/internal/serving"
 )
@@ -48,7 +47,6 @@ func (s *Set) workload(c component) []Object {
 
 func (s *Set) service(c component) Object {
 	service := &corev1.Service{ObjectMeta: s.meta(c), Spec: corev1.ServiceSpec{Selector: s.labels(c.kind)}}
-	service.Name = service.Name[:min(len(service.Name), validation.DNS1035LabelMaxLength)]
 	port := func(name string, number int32) {
 		service.Spec.Ports = append(service.Spec.Ports, corev1.ServicePort{Name: name, Protocol: corev1.ProtocolTCP, Port: number, TargetPort: intstr.FromString(name)})
 	}
