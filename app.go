@@ -8,7 +8,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	"k8s.io/client-go/rest"
 
+	"github.com/pintle-dev/pintle/internal/caches"
 	"github.com/pintle-dev/pintle/internal/cli"
 	"github.com/pintle-dev/pintle/internal/decl"
 )
@@ -26,6 +28,7 @@ func New(name string, options ...AppOption) *App {
 	for _, o := range options {
 		o.applyToApp(a.declared())
 	}
+	caches.WarmForAdmission(a.declared())
 	return a
 }
 
@@ -82,6 +85,10 @@ func (a *App) Flags() *pflag.FlagSet { return a.declared().Command.PersistentFla
 
 // AddCommand adds the app's own commands to those of [App.Main].
 func (a *App) AddCommand(commands ...*cobra.Command) { a.declared().Command.AddCommand(commands...) }
+
+// ClusterFlags adds --kubeconfig and --context to one of the app's own commands. The function
+// that it returns loads that cluster, or the current one, as kubectl does.
+func ClusterFlags(flags *pflag.FlagSet) func() (*rest.Config, error) { return cli.ClusterFlags(flags) }
 
 // Setup puts off declarations that depend on flags. f is called once, after the
 // flags are parsed and before anything runs.

@@ -91,7 +91,7 @@ func (m Match[T]) keyed(subject decl.Subject, key string, values []string, negat
 		return m.refuse(fmt.Errorf("no %s can have the key %q: %s", subject, key, problems[0]))
 	}
 	for _, value := range values {
-		if problems := validation.IsValidLabelValue(value); subject == decl.Label && len(problems) > 0 {
+		if problems := validation.IsValidLabelValue(value); subject != decl.Annotation && len(problems) > 0 {
 			return m.refuse(fmt.Errorf("no label can have the value %q: %s", value, problems[0]))
 		}
 	}
@@ -123,6 +123,17 @@ func (m Match[T]) InNamespaceRegex(patterns ...string) Match[T] {
 // NotInNamespaceRegex drops objects whose namespace matches an unanchored RE2 pattern.
 func (m Match[T]) NotInNamespaceRegex(patterns ...string) Match[T] {
 	return m.like(decl.Namespace, patterns, true)
+}
+
+// WithNamespaceLabel keeps objects whose namespace has the label: with one of the values, or with any
+// if none is given. The namespaces' labels come from a cache, which can lag a change by a moment.
+func (m Match[T]) WithNamespaceLabel(key string, values ...string) Match[T] {
+	return m.keyed(decl.NamespaceLabel, key, values, false)
+}
+
+// WithNamespaceSelector keeps objects whose namespace's labels pass a selector, such as "env=prod,!legacy".
+func (m Match[T]) WithNamespaceSelector(selector string) Match[T] {
+	return m.selected(decl.NamespaceLabel, selector)
 }
 
 // WithName keeps objects with one of these names. Mutators run before a name

@@ -19,8 +19,17 @@ type Resource struct {
 // Register says that T is someone else's custom resource. T embeds metav1.TypeMeta and
 // metav1.ObjectMeta, and needs only the fields that handlers use: the others are kept.
 // The CRD is never changed, and need not exist yet.
-func Register[T any](c *Capability, resource Resource) {
-	c.app().Register(decl.Caller(), reflect.TypeFor[T](), kinds.Resource(resource))
+func Register[T any](c *Capability, resource Resource, options ...RegisterOption) {
+	if r, ok := c.app().Register(decl.Caller(), reflect.TypeFor[T](), kinds.Resource(resource)); ok {
+		for _, o := range options {
+			o.applyToRegistered(c.app(), r)
+		}
+	}
+}
+
+// RegisterOption is an option of [Register].
+type RegisterOption interface {
+	applyToRegistered(*decl.App, kinds.Resource)
 }
 
 // WhenOption is an option of [When]: a [Resource], or [Of].

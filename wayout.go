@@ -49,3 +49,11 @@ func RESTConfig(ctx context.Context) (*rest.Config, error) { return env.RESTConf
 
 // Logger returns the app's logger, given a handler's context.
 func Logger(ctx context.Context) *slog.Logger { return env.Logger(ctx) }
+
+// AppNamespace returns the namespace that the app is installed in, given a handler's context.
+func AppNamespace(ctx context.Context) string {
+	if e, err := env.From(ctx); err == nil {
+		return e.Namespace
+	}
+	return ""
+}

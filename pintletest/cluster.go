@@ -13,6 +13,8 @@ import (
 	"github.com/pintle-dev/pintle/internal/cluster"
 	"github.com/pintle-dev/pintle/internal/codec"
 	"github.com/pintle-dev/pintle/internal/dev"
+	"github.com/pintle-dev/pintle/internal/env"
+	"github.com/pintle-dev/pintle/internal/kube"
 	"github.com/pintle-dev/pintle/internal/runner"
 )
 
@@ -26,6 +28,7 @@ type Cluster struct {
 	MetricsURL string
 
 	app  *pintle.App
+	raw  *kube.Client
 	stop func()
 }
 
@@ -79,6 +82,11 @@ func Start(t testing.TB, app *pintle.App, options ...StartOption) *Cluster {
 	c := &Cluster{Config: rest.CopyConfig(o.Admin), MetricsURL: "http://" + session.HealthAddr.String() + "/metrics", app: app, stop: stopper(t, session.Stop)}
 	t.Cleanup(c.stop)
 	if c.Client, err = kubernetes.NewForConfig(o.Admin); err != nil {
+		t.Fatal(err)
+	}
+	admin := &env.Env{REST: c.Config}
+	t.Cleanup(admin.Close)
+	if c.raw, err = kube.For(admin); err != nil {
 		t.Fatal(err)
 	}
 	return c

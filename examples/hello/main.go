@@ -33,6 +33,8 @@ func newApp() *pintle.App {
 		Validate("protected", func(context.Context, *pintle.Request[corev1.ConfigMap]) error {
 			return pintle.Deny("remove the label example.com/protected before deleting this")
 		})
+
+	uniqueHosts(app.Capability("routing", pintle.Description("Keeps Ingresses from taking each other's traffic")))
 	return app
 }
 

@@ -2,9 +2,9 @@ package admission
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
+	"github.com/pintle-dev/pintle/internal/caches"
 	"github.com/pintle-dev/pintle/internal/codec"
 	"github.com/pintle-dev/pintle/internal/decl"
 )
@@ -86,7 +86,7 @@ func (x *exchange) holds(ctx context.Context, r *rule, t *decl.Term, d *document
 	case decl.NamespaceLabel:
 		lookUp := x.engine.options.NamespaceLabels
 		if lookUp == nil {
-			return false, errors.New("the labels of namespaces are not available")
+			lookUp = caches.NamespaceLabels
 		}
 		ns := &x.namespace
 		if !ns.known {

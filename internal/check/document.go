@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/pintle-dev/pintle/internal/admission"
+	"github.com/pintle-dev/pintle/internal/caches"
 	"github.com/pintle-dev/pintle/internal/codec"
 	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/internal/kinds"
@@ -75,7 +76,7 @@ func (c *Checker) document(ctx context.Context, d objfile.Document, by Requester
 	if resource == kinds.Namespaces {
 		request.Namespace = d.Name
 	}
-	a, err := c.admitValid(ctx, request)
+	a, err := c.admitValid(caches.Creating(ctx, gvk, namespace, d.Name), request)
 	if err != nil {
 		return nil, err
 	}

@@ -29,3 +29,10 @@ func (f *clusterFlags) load() (*rest.Config, error) {
 	config.QPS = -1
 	return config, nil
 }
+
+// ClusterFlags adds the flags to a command of the app's own, and returns what loads them.
+func ClusterFlags(flags *pflag.FlagSet) func() (*rest.Config, error) {
+	f := &clusterFlags{}
+	f.add(flags)
+	return f.load
+}

@@ -45,6 +45,16 @@ func Install(ctx context.Context, config *rest.Config, want *apiext.CustomResour
 	return nil
 }
 
+// InstallIfAbsent is Install for someone else's API: it marks the CRD as nobody's, and never updates one.
+func InstallIfAbsent(ctx context.Context, config *rest.Config, want *apiext.CustomResourceDefinition) error {
+	if err := Install(ctx, config, want, nobody); !errors.Is(err, ErrForeign) {
+		return err
+	}
+	return nil
+}
+
+const nobody = ""
+
 func newClient(config *rest.Config) (*rest.RESTClient, error) {
 	scheme := runtime.NewScheme()
 	if err := apiext.AddToScheme(scheme); err != nil {
@@ -68,7 +78,9 @@ type installer struct {
 }
 
 func (in *installer) run(ctx context.Context) error {
-	metav1.SetMetaDataLabel(&in.want.ObjectMeta, OwnerLabel, in.app)
+	if in.app != nobody {
+		metav1.SetMetaDataLabel(&in.want.ObjectMeta, OwnerLabel, in.app)
+	}
 	apiext.SetDefaults_CustomResourceDefinitionSpec(&in.want.Spec)
 	err := wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, installTimeout, true, func(ctx context.Context) (bool, error) {
 		done, err := in.step(ctx)
@@ -100,7 +112,7 @@ func (in *installer) step(ctx context.Context) (bool, error) {
 		in.waiting = "it is still being deleted"
 		return false, nil
 	}
-	in.foreign = have.Labels[OwnerLabel] != in.app
+	in.foreign = in.app == nobody || have.Labels[OwnerLabel] != in.app
 	if in.foreign {
 		if err := in.checkForeign(&have); err != nil {
 			return false, err

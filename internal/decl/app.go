@@ -38,6 +38,8 @@ type App struct {
 
 	Capabilities []*Capability
 	Rules        []*Rule
+	Controllers  []*Controller
+	Handles      []*Handle
 	Grants       []Grant
 	Services     []Service
 	CRDs         []CRD
@@ -46,14 +48,16 @@ type App struct {
 	Before []func(context.Context, Summary)
 	After  []func(context.Context, Summary, Verdict)
 
-	Registry *prometheus.Registry // the app's own metrics
-	Command  *cobra.Command       // the app's own flags and commands
-	Setups   []func() error       // declarations that wait for flags
+	Registry  *prometheus.Registry // the app's own metrics
+	Command   *cobra.Command       // the app's own flags and commands
+	Setups    []func() error       // declarations that wait for flags
+	Finishers []func()             // declarations that depend on all the others
 
 	types map[reflect.Type]kinds.Resource
 	names map[string]Site
 	errs  []error
 
+	derived   sync.Once
 	resolving sync.Mutex // parallel tests resolve one app at once
 }
 
@@ -200,6 +204,11 @@ func (a *App) ResourceByKind(gvk schema.GroupVersionKind) (kinds.Resource, bool)
 			return rule.Resource, true
 		}
 	}
+	for _, h := range a.Handles {
+		if h.Resource.GVK() == gvk {
+			return h.Resource, true
+		}
+	}
 	return kinds.Resource{}, false
 }
 
@@ -221,6 +230,7 @@ func (a *App) Resolve(namespace string, ignored []string) (Install, error) {
 			a.errs = append(a.errs, err)
 		}
 	}
+	a.derived.Do(a.derive)
 	a.grantLease()
 	in := Install{Namespace: cmp.Or(namespace, a.Namespace), Ignored: slices.Concat(a.Ignored, ignored)}
 	errs := slices.Clone(a.errs)
@@ -232,6 +242,11 @@ func (a *App) Resolve(namespace string, ignored []string) (Install, error) {
 	for _, rule := range a.Rules {
 		if err := rule.check(in); err != nil {
 			errs = append(errs, rule.Site.Errorf("rule %s: %w", rule.ID, err))
+		}
+	}
+	for _, c := range a.Controllers {
+		if err := c.check(in); err != nil {
+			errs = append(errs, c.Site.Errorf("%s: %w", c.ID, err))
 		}
 	}
 	return in, errors.Join(errs...)

@@ -7,10 +7,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -66,12 +68,8 @@ func Start(ctx context.Context, app *decl.App, options Options) (*Session, error
 	if err := EnsureNamespace(ctx, client, install.Namespace); err != nil {
 		return nil, err
 	}
-	for _, c := range app.CRDs {
-		if err := crd.Install(ctx, options.Admin, c.Definition, app.Name); err != nil && !errors.Is(err, crd.ErrForeign) {
-			return nil, err
-		} else if err != nil && config.Log != nil {
-			config.Log.Warn("using the CRD that is installed", "reason", err)
-		}
+	if err := installCRDs(ctx, app, options); err != nil {
+		return nil, err
 	}
 
 	config.REST = cmp.Or(config.REST, options.Admin)
@@ -95,6 +93,24 @@ func Start(ctx context.Context, app *decl.App, options Options) (*Session, error
 		return nil, errors.Join(err, s.Stop())
 	}
 	return s, nil
+}
+
+func installCRDs(ctx context.Context, app *decl.App, options Options) error {
+	var group errgroup.Group
+	for _, c := range app.CRDs {
+		group.Go(func() error {
+			if c.Fallback {
+				return crd.InstallIfAbsent(ctx, options.Admin, c.Definition)
+			}
+			err := crd.Install(ctx, options.Admin, c.Definition, app.Name)
+			if !errors.Is(err, crd.ErrForeign) {
+				return err
+			}
+			cmp.Or(options.Runner.Log, slog.Default()).Warn("using the CRD that is installed", "reason", err)
+			return nil
+		})
+	}
+	return group.Wait()
 }
 
 // listenAddress opens the port to other machines only when the API server is on one.

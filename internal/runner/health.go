@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/pintle-dev/pintle/internal/kube"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
@@ -47,19 +48,36 @@ func (in *Instance) serveHealth(ctx context.Context) error {
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(
 		prometheus.Gatherers{process, in.registry, in.App.Registry}, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}))
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
-	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if err := in.Ready(); err != nil {
-			http.Error(w, err.Error(), http.StatusServiceUnavailable)
-			return
-		}
-		fmt.Fprintln(w, "ok")
-	})
+	mux.HandleFunc("GET /healthz", probe(func() error { return nil }))
+	mux.HandleFunc("GET /healthz/caches", probe(in.cacheHealth))
+	mux.HandleFunc("GET /readyz", probe(in.Ready))
 
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute}
 	context.AfterFunc(ctx, func() { _ = server.Close() })
 	in.group.Go(func() error { return unlessClosed(server.Serve(listener)) })
 	return nil
+}
+
+// cacheHealth is apart from liveness, since a restart mends no missing right or CRD.
+func (in *Instance) cacheHealth() error {
+	if in.Env.REST == nil {
+		return nil
+	}
+	informers, err := kube.Informers(in.Env)
+	if err != nil {
+		return err
+	}
+	return informers.Health()
+}
+
+func probe(check func() error) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		if err := check(); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		fmt.Fprintln(w, "ok")
+	}
 }
 
 func unlessClosed(err error) error {

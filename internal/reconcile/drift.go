@@ -1,0 +1,133 @@
+package reconcile
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+	"sync"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/pintle-dev/pintle/informer"
+)
+
+// isIntact reports whether applying the manifest would change nothing.
+//
+// The annotation says that it is what was applied last. Whoever changes or removes a field takes it out of
+// our entry in managedFields, so the entry says whether it is all still there. Comparing values could not:
+// the server and its webhooks respell and default them.
+func (m *manifest) isIntact(item *informer.Item, meta *metav1.PartialObjectMetadata, manager string) bool {
+	owned := appliedFields(meta, manager)
+	if owned == nil || meta.Annotations[appliedAnnotation] != m.applied {
+		return false
+	}
+	wanted := object{}
+	for name, value := range m.top {
+		if name != "apiVersion" && name != "kind" {
+			wanted[name] = value
+		}
+	}
+	metadata := object{}
+	for name, value := range m.metadata {
+		if name != "name" && name != "namespace" {
+			metadata[name] = value
+		}
+	}
+	wanted["metadata"] = encode(metadata)
+	return owns(owned, encode(wanted), sync.OnceValue(func() json.RawMessage {
+		live, _ := item.JSON()
+		return live
+	}))
+}
+
+// appliedFields returns the manager's set of fields in the form FieldsV1, or nil if it has none.
+func appliedFields(meta *metav1.PartialObjectMetadata, manager string) object {
+	for _, e := range meta.ManagedFields {
+		if e.Manager == manager && e.Operation == metav1.ManagedFieldsOperationApply && e.Subresource == "" && e.FieldsV1 != nil {
+			if raw, err := e.FieldsV1.MarshalJSON(); err == nil {
+				fields, _ := objectOf(raw)
+				return fields
+			}
+		}
+	}
+	return nil
+}
+
+// owns reports whether a node of the field set has every part of the wanted value. live is the
+// stored value at the same place, which is needed only where the node has no children.
+func owns(node object, wanted json.RawMessage, live func() json.RawMessage) bool {
+	delete(node, ".")
+	members, isObject := objectOf(wanted)
+	var elements []json.RawMessage
+	switch {
+	case !isObject && json.Unmarshal(wanted, &elements) != nil:
+		return true
+	case len(node) == 0:
+		// The value is owned as a whole, or every one of its parts was taken.
+		return contains(live(), wanted)
+	case isObject:
+		for name, value := range members {
+			inner, has := objectOf(node["f:"+name])
+			innerLive := func() json.RawMessage { o, _ := objectOf(live()); return o[name] }
+			if !(has && owns(inner, value, innerLive) || !has && (isBlank(value) || contains(innerLive(), value))) {
+				return false
+			}
+		}
+		return true
+	}
+	return !slices.ContainsFunc(elements, func(element json.RawMessage) bool { return !ownsElement(node, element, live) })
+}
+
+// ownsElement finds a list element in the node: by its value ("v:"), or by its key fields ("k:"), some of which may be defaults.
+func ownsElement(node object, wanted json.RawMessage, live func() json.RawMessage) bool {
+	fields, _ := objectOf(wanted)
+	for name := range node {
+		if value, ok := strings.CutPrefix(name, "v:"); ok && sameJSON(json.RawMessage(value), wanted) {
+			return true
+		}
+		id, ok := strings.CutPrefix(name, "k:")
+		keys, _ := objectOf([]byte(id))
+		for key, value := range keys {
+			ok = ok && (fields[key] == nil || sameJSON(fields[key], value))
+		}
+		if ok && owns(node.child(name), wanted, func() json.RawMessage { return elementWith(live(), json.RawMessage(id)) }) {
+			return true
+		}
+	}
+	return false
+}
+
+func elementWith(list, keys json.RawMessage) json.RawMessage {
+	var elements []json.RawMessage
+	_ = json.Unmarshal(list, &elements) // anything else has none
+	if i := slices.IndexFunc(elements, func(e json.RawMessage) bool { return contains(e, keys) }); i >= 0 {
+		return elements[i]
+	}
+	return nil
+}
+
+// contains reports whether live is wanted, give or take members that the server added.
+func contains(live, wanted json.RawMessage) bool {
+	if live == nil {
+		return isBlank(wanted)
+	}
+	if members, isObject := objectOf(wanted); isObject {
+		have, _ := objectOf(live)
+		for name, value := range members {
+			if !contains(have[name], value) {
+				return false
+			}
+		}
+		return true
+	}
+	var want, have []json.RawMessage
+	if json.Unmarshal(wanted, &want) == nil && json.Unmarshal(live, &have) == nil {
+		return slices.EqualFunc(have, want, contains)
+	}
+	return sameJSON(live, wanted)
+}
+
+// isBlank picks the values that the server may leave out when it stores them.
+func isBlank(value json.RawMessage) bool {
+	return slices.Contains([]string{"null", "{}", "[]"}, string(value))
+}

@@ -1,0 +1,131 @@
+package reconcile
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+
+	"github.com/pintle-dev/pintle/informer"
+	"github.com/pintle-dev/pintle/internal/caches"
+	"github.com/pintle-dev/pintle/internal/codec"
+	"github.com/pintle-dev/pintle/internal/decl"
+	"github.com/pintle-dev/pintle/internal/env"
+	"github.com/pintle-dev/pintle/internal/kinds"
+)
+
+// filter is a controller's terms, and the scope that has the API server apply as many as it can.
+type filter struct {
+	terms decl.Filter
+	scope informer.Scope
+	// isNamespace says that an object is its own namespace.
+	isNamespace bool
+}
+
+func newFilter(c *decl.Controller, e *env.Env) filter {
+	f := filter{terms: c.Confined(e.Ignored), isNamespace: c.Resource == kinds.Namespaces}
+	f.scope = informer.Scope{
+		Kind: c.Resource.GVK(), Plural: c.Resource.Plural, ManagedFields: c.ManagedFields, MetadataOnly: c.Type == decl.Metadata,
+		JSON: c.Type == decl.Unstructured || c.WritesStatus(),
+	}
+	// An object that stops matching must stay in sight if it has our finalizer,
+	// and one that starts to match must come as an update if that is all that is bound.
+	byLabel := c.Finalize == nil && (c.Watch == nil || slices.Contains(c.Operations, decl.Create) || !slices.Contains(c.Operations, decl.Update))
+	if byLabel {
+		f.scope.Labels = selectorOf(f.terms, decl.Label)
+	}
+	var selected []fields.Selector
+	for _, name := range c.WatchedName() {
+		selected = append(selected, fields.OneTermEqualSelector("metadata.name", name))
+	}
+	if !c.Resource.ClusterScoped {
+		names, listed := f.terms.Only(decl.Namespace)
+		switch {
+		case byLabel && f.terms.Has(decl.NamespaceLabel):
+			if f.scope.NamespaceSelector = selectorOf(f.terms, decl.NamespaceLabel); listed {
+				f.scope.NamespaceSelector += fmt.Sprintf(",%s in (%s)", corev1.LabelMetadataName, strings.Join(names, ","))
+			}
+			f.terms = slices.DeleteFunc(f.terms, func(t decl.Term) bool { return t.Subject == decl.NamespaceLabel })
+		case listed:
+			f.scope.Namespaces = names
+		default:
+			f.scope.AllNamespaces = true
+			selected = append(selected, leftOut(f.terms)...)
+		}
+	}
+	f.scope.Fields = fields.AndSelectors(selected...).String()
+	return f
+}
+
+func selectorOf(terms decl.Filter, subject decl.Subject) string {
+	var parts []string
+	for _, t := range terms {
+		if r, err := t.Requirement(); t.Subject == subject && err == nil {
+			parts = append(parts, r.String())
+		}
+	}
+	return strings.Join(parts, ",")
+}
+
+func leftOut(terms decl.Filter) (selectors []fields.Selector) {
+	for _, t := range terms {
+		if t.Subject == decl.Namespace && t.Negate {
+			for _, name := range t.Values {
+				selectors = append(selectors, fields.OneTermNotEqualSelector("metadata.namespace", name))
+			}
+		}
+	}
+	return selectors
+}
+
+// mayPass tests what cannot change about an object.
+func (f filter) mayPass(item *informer.Item) bool {
+	return f.terms.Accepts(decl.Namespace, f.namespace(item.Namespace(), item.Name())) && f.terms.Accepts(decl.Name, item.Name())
+}
+
+func (f filter) namespace(namespace, name string) string {
+	if f.isNamespace {
+		return name
+	}
+	return namespace
+}
+
+// passes tests the rest.
+func (f filter) passes(ctx context.Context, object codec.Object) (holds bool, err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			holds, err = false, fmt.Errorf("the predicate panicked: %v", p)
+		}
+	}()
+	meta := object.(metav1.Object)
+	for _, t := range f.terms {
+		switch holds = true; t.Subject {
+		case decl.Label:
+			holds = t.AcceptsMap(meta.GetLabels())
+		case decl.Annotation:
+			holds = t.AcceptsMap(meta.GetAnnotations())
+		case decl.Terminating:
+			holds = (meta.GetDeletionTimestamp() != nil) != t.Negate
+		case decl.Predicate:
+			holds = t.Test(object)
+		case decl.NamespaceLabel:
+			labels, err := caches.NamespaceLabels(ctx, meta.GetNamespace())
+			if err != nil {
+				return false, err
+			}
+			holds = t.AcceptsMap(labels)
+		}
+		if !holds {
+			return false, nil
+		}
+	}
+	return true, nil
+}
+
+func (f filter) wantsTerminating() bool {
+	return slices.ContainsFunc(f.terms, func(t decl.Term) bool { return t.Subject == decl.Terminating && !t.Negate })
+}

@@ -1,0 +1,104 @@
+package reconcile
+
+import (
+	"context"
+	"slices"
+
+	"github.com/pintle-dev/pintle/informer"
+	"github.com/pintle-dev/pintle/internal/caches"
+	"github.com/pintle-dev/pintle/internal/codec"
+	"github.com/pintle-dev/pintle/internal/queue"
+)
+
+// members is the source of a group's own objects. It has no handle.
+var members = caches.Source{}
+
+func (r *reconciler) groupOf(item *informer.Item) ([]string, error) {
+	if !r.filter.mayPass(item) {
+		return nil, nil
+	}
+	object, err := r.decode(item)
+	if err != nil {
+		return nil, err
+	}
+	if group := r.GroupKey(object); group != "" {
+		return []string{group}, nil
+	}
+	return nil, nil
+}
+
+// onMemberEvent starts a group that nothing tracks yet. After its first run, its list of members keeps it going.
+func (r *reconciler) onMemberEvent(_ context.Context, e informer.Event) error {
+	if e.New == nil {
+		return nil
+	}
+	groups, err := r.groups.Values(e.New)
+	if err != nil {
+		r.log.Error("an object has no group", "object", e.New.String(), "error", hideSecrets(err.Error(), e.New))
+	}
+	for _, group := range groups {
+		if k := (key{Name: group}); !r.tracker.tracks(k) {
+			r.queue.Add(k, queue.Changed)
+		}
+	}
+	return nil
+}
+
+func (t *tracker) tracks(k key) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.byKey[k] != nil
+}
+
+func (r *reconciler) reconcileGroup(ctx context.Context, run *Run) result {
+	res := result{ran: true}
+	empty := false
+	res.overdue, res.err = r.guard(ctx, func(ctx context.Context) error {
+		objects, err := r.membersOf(ctx, run)
+		if err != nil {
+			return err
+		}
+		empty = len(objects) == 0
+		if err := r.ReconcileGroup(ctx, run.key.Name, objects); err != nil {
+			return err
+		}
+		return run.prune(ctx)
+	})
+	// An empty group with children stays, so that they are still repaired.
+	res.gone = res.err == nil && empty && !run.hasChildren() && !run.sawMembers()
+	return res
+}
+
+func (r *reconciler) membersOf(ctx context.Context, run *Run) ([]codec.Object, error) {
+	inf, err := run.Hold(members)
+	if err != nil {
+		return nil, err
+	}
+	query := informer.Query{Index: r.groups, Value: run.key.Name}
+	items, err := inf.List(ctx, query)
+	run.Listed(members, query, items, err)
+	if err != nil {
+		return nil, err
+	}
+	var objects []codec.Object
+	for _, item := range items {
+		run.SawSecret(item)
+		object, err := r.decode(item)
+		if err != nil {
+			return nil, err
+		}
+		if passes, err := r.filter.passes(ctx, object); err != nil {
+			return nil, err
+		} else if passes {
+			objects = append(objects, object)
+		}
+	}
+	return objects, nil
+}
+
+// sawMembers reports whether the group has objects that the filter holds back for now.
+func (r *Run) sawMembers() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.ContainsFunc(r.reads.objects, func(o objectRead) bool { return o.feed.source == members })
+}

@@ -1,0 +1,118 @@
+package reconcile
+
+import (
+	"errors"
+	"regexp"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/pintle-dev/pintle/informer"
+	"github.com/pintle-dev/pintle/internal/redact"
+)
+
+// Halt is the error behind Wait and Stall.
+type Halt struct {
+	Stalled         bool
+	Reason, Message string
+}
+
+func (h *Halt) Error() string { return h.Message }
+
+type outcome string
+
+const (
+	succeeded outcome = "ok"
+	waiting   outcome = "wait"
+	stalled   outcome = "stall"
+	failed    outcome = "error"
+)
+
+// outcomeOf finds a Halt under any wrapping. Joined with a real failure it does not count, as that needs its retry.
+func outcomeOf(err error) outcome {
+	switch node := err.(type) { //nolint:errorlint // this walks the tree one level at a time
+	case nil:
+		return succeeded
+	case *Halt:
+		if node.Stalled {
+			return stalled
+		}
+		return waiting
+	case interface{ Unwrap() error }:
+		if inner := node.Unwrap(); inner != nil {
+			return outcomeOf(inner)
+		}
+	case interface{ Unwrap() []error }:
+		all := stalled
+		for _, inner := range node.Unwrap() {
+			if o := outcomeOf(inner); o == failed {
+				return failed
+			} else if o == waiting {
+				all = waiting
+			}
+		}
+		return all
+	}
+	return failed
+}
+
+// report is what a run's error means for the status.
+type report struct {
+	outcome         outcome
+	reason, message string
+}
+
+const longestMessage = 2000
+
+func reportOf(err error, hide func(string) string) report {
+	r := report{outcome: outcomeOf(err), reason: "Reconciled", message: "The last reconcile succeeded"}
+	if err == nil {
+		return r
+	}
+	r.message = shorten(hide(err.Error()))
+	_, panicked := errors.AsType[*panicError](err)
+	switch halt, _ := errors.AsType[*Halt](err); {
+	case r.outcome != failed:
+		r.reason = validReason(halt.Reason)
+	case panicked:
+		r.reason = "Panicked"
+	case errors.Is(err, errOverdue):
+		r.reason = "TimedOut"
+	default:
+		r.reason = "Failed"
+	}
+	return r
+}
+
+func shorten(text string) string {
+	if len(text) > longestMessage {
+		text = text[:longestMessage] + "…"
+	}
+	return strings.ToValidUTF8(text, "")
+}
+
+var notInReason = regexp.MustCompile(`^[^A-Za-z]+|[^A-Za-z0-9_]`)
+
+// validReason bends a reason to the form that a condition's schema demands, so that the status is never refused for it.
+func validReason(reason string) string {
+	if reason = notInReason.ReplaceAllString(reason, ""); reason == "" {
+		return "Unspecified"
+	}
+	return reason[:min(len(reason), 128)]
+}
+
+// hideSecrets masks the values of those items that are Secrets.
+func hideSecrets(text string, items ...*informer.Item) string {
+	var documents [][]byte
+	for _, item := range items {
+		if item != nil && item.Kind() == corev1.SchemeGroupVersion.WithKind("Secret") {
+			if document, err := item.JSON(); err == nil {
+				documents = append(documents, document)
+			}
+		}
+	}
+	if len(documents) == 0 {
+		return text
+	}
+	return redact.Secrets(documents...).Replace(text)
+}

@@ -1,0 +1,270 @@
+package reconcile
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/tools/record"
+
+	"github.com/pintle-dev/pintle/informer"
+	"github.com/pintle-dev/pintle/internal/caches"
+	"github.com/pintle-dev/pintle/internal/codec"
+	"github.com/pintle-dev/pintle/internal/env"
+	"github.com/pintle-dev/pintle/internal/kube"
+	"github.com/pintle-dev/pintle/internal/queue"
+)
+
+// reconciler runs a level-triggered handler for each key.
+type reconciler struct {
+	*term
+	tracker  *tracker
+	manager  string
+	recorder record.EventRecorder
+	board    *board
+	groups   *informer.Index
+
+	mu sync.Mutex
+	// settled is the version of each object that needs no run: the one last
+	// reconciled, or a later one that only our own writes made. It is "" during a run.
+	settled map[key]string
+}
+
+func newReconciler(t *term) (*reconciler, error) {
+	r := &reconciler{term: t, tracker: newTracker(t), manager: managerName(cmp.Or(t.FieldManager, t.env.App+"/"+t.ID)), settled: map[key]string{}, board: boardOf(t)}
+	if t.GroupKey != nil {
+		r.groups = informer.NewIndex(r.groupOf)
+		return r, nil
+	}
+	var err error
+	r.recorder, err = recorderOf(t.env)
+	return r, err
+}
+
+func (r *reconciler) run(ctx context.Context) {
+	defer r.tracker.close()
+	onEvent := r.onObjectEvent
+	if r.groups != nil {
+		onEvent = r.onMemberEvent
+	}
+	defer r.primary.Subscribe(r.ID, informer.Handler{OnEvent: onEvent}).Stop()
+	r.work(ctx, r.process)
+}
+
+func (r *reconciler) onObjectEvent(_ context.Context, e informer.Event) error {
+	item := cmp.Or(e.New, e.Old)
+	if !r.filter.mayPass(item) {
+		return nil
+	}
+	k := keyOf(item)
+	r.mu.Lock()
+	settled, known := r.settled[k]
+	r.mu.Unlock()
+	switch {
+	case e.New == nil && known:
+		r.queue.Add(k, queue.Changed) // to let go of what it read
+	case e.New == nil, known && settled == "": // a run looks for itself when it ends
+	case known && !caches.Newer(item.ResourceVersion(), settled):
+	case e.Initial && wasReconciled(item):
+		r.queue.Add(k, queue.Periodic)
+	default:
+		r.queue.Add(k, queue.Changed)
+	}
+	return nil
+}
+
+// wasReconciled guesses from the status whether an object found at start can wait for those that cannot.
+func wasReconciled(item *informer.Item) bool {
+	var o struct {
+		Status *struct {
+			ObservedGeneration *int64 `json:"observedGeneration"`
+		} `json:"status"`
+	}
+	if item.Terminating() || item.Decode(&o) != nil || o.Status == nil {
+		return false
+	}
+	return o.Status.ObservedGeneration == nil || *o.Status.ObservedGeneration >= item.Generation()
+}
+
+// writeTimeout bounds the framework's own writes after a handler.
+const writeTimeout = 30 * time.Second
+
+func (r *reconciler) process(ctx context.Context, k key) {
+	before := r.tracker.forget(k)
+	r.queue.Cancel(k)
+	r.settle(k, "")
+	run := &Run{reconciler: r, key: k, seen: map[seenKey]int{}, kept: map[childKey]bool{}}
+	log := r.log.With("object", strings.TrimPrefix(k.String(), "/"))
+	ctx = caches.Track(context.WithValue(env.WithLogger(ctx, log), runKey{}, run), run)
+
+	reconcile := r.reconcileObject
+	if r.groups != nil {
+		reconcile = r.reconcileGroup
+	}
+	result := reconcile(ctx, run)
+	if result.ran || result.err != nil {
+		r.metrics.count(outcomeOf(result.err))
+	}
+	if outcomeOf(result.err) == failed && ctx.Err() == nil {
+		logFailure(log, result.err, run.hide(result.err.Error()))
+	}
+	r.whenReturned(result.overdue, func() {
+		defer r.queue.Done(k)
+		defer r.tracker.release(before)
+		if read := run.end(); result.gone {
+			r.tracker.release(read)
+		} else {
+			r.tracker.commit(ctx, k, read)
+		}
+		r.schedule(run, result)
+		r.lookAgain(ctx, run, result)
+	})
+}
+
+// result is how a run ended.
+type result struct {
+	err     error
+	ran     bool            // a handler was called
+	gone    bool            // nothing more is to be done for the key
+	overdue <-chan struct{} // closed when a handler that overran returns
+}
+
+func (r *reconciler) schedule(run *Run, res result) {
+	o := outcomeOf(res.err)
+	if o == failed {
+		// A first failure is news. One that keeps failing must not crowd out other objects.
+		priority := queue.Periodic
+		if r.queue.Failures(run.key) == 0 {
+			priority = queue.Changed
+		}
+		r.queue.Retry(run.key, priority)
+		return
+	}
+	r.queue.Forget(run.key)
+	if o == stalled || res.gone || !res.ran {
+		return
+	}
+	if r.Resync > 0 {
+		run.RequeueAfter(wait.Jitter(r.Resync*9/10, 1.0/9))
+	}
+	run.mu.Lock()
+	defer run.mu.Unlock()
+	if run.timed {
+		r.queue.AddAfter(run.key, queue.Periodic, run.after)
+	}
+}
+
+// lookAgain finds the changes whose events were passed over during the run.
+func (r *reconciler) lookAgain(ctx context.Context, run *Run, res result) {
+	if res.gone || run.subject == nil {
+		r.mu.Lock()
+		delete(r.settled, run.key)
+		r.mu.Unlock()
+	} else {
+		r.settle(run.key, run.subject.settledVersion())
+	}
+	if r.groups != nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
+	defer cancel()
+	item, err := r.primary.Get(ctx, run.key.Namespace, run.key.Name)
+	switch {
+	case err != nil:
+		if !res.gone && run.subject != nil {
+			r.queue.Add(run.key, queue.Changed)
+		}
+	case run.subject == nil && !res.gone: // it could not be read, and has its retry
+	case run.subject == nil || caches.Newer(item.ResourceVersion(), run.subject.settledVersion()):
+		r.queue.Add(run.key, queue.Changed)
+	}
+}
+
+func (r *reconciler) settle(k key, version string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.settled[k] = version
+}
+
+func (r *reconciler) reconcileObject(ctx context.Context, run *Run) result {
+	item, err := r.primary.Get(ctx, run.key.Namespace, run.key.Name)
+	if kube.IsNotFound(err) || errors.Is(err, informer.ErrOutOfScope) || isNotServed(err) {
+		r.board.forget(run.key, r.ID)
+		return result{gone: true}
+	}
+	if err != nil {
+		return result{err: err}
+	}
+	if run.subject, err = newSubject(r, item); err != nil {
+		return result{err: err}
+	}
+	s := run.subject
+	if r.Resource.IsCore("secrets") {
+		run.SawSecret(item)
+	}
+	object, err := s.object()
+	if err != nil {
+		return r.conclude(ctx, run, nil, result{ran: true, err: &Halt{Stalled: true, Reason: "Undecodable", Message: err.Error()}})
+	}
+
+	handler, finalizing := r.Reconcile, item.Terminating() && s.hasFinalizer()
+	if finalizing {
+		handler = r.Finalize
+	} else {
+		passes, err := r.filter.passes(ctx, object)
+		if err != nil || !passes || item.Terminating() && !r.filter.wantsTerminating() {
+			r.board.forget(run.key, r.ID)
+			return result{err: err}
+		}
+		if object, err = s.addFinalizer(ctx); err != nil {
+			return r.conclude(ctx, run, nil, result{err: err})
+		}
+	}
+
+	var edited codec.Object
+	res := result{ran: true}
+	res.overdue, res.err = r.guard(ctx, func(ctx context.Context) error {
+		object, err := handler(ctx, object)
+		edited = object
+		if err == nil && (!finalizing || run.prunesAll()) {
+			err = run.prune(ctx)
+		}
+		return err
+	})
+	if res.overdue != nil {
+		return r.conclude(ctx, run, nil, res)
+	}
+	if finalizing && res.err == nil {
+		if res.err = s.removeFinalizer(ctx); res.err == nil {
+			r.board.forget(run.key, r.ID)
+			return res
+		}
+	}
+	return r.conclude(ctx, run, edited, res)
+}
+
+// conclude writes the status and tells of a change in it. edited is nil if the handler left no object.
+func (r *reconciler) conclude(ctx context.Context, run *Run, edited codec.Object, res result) result {
+	if ctx.Err() != nil || errors.Is(res.err, errOutdated) {
+		return res
+	}
+	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
+	defer cancel()
+	now := reportOf(res.err, run.hide)
+	overall, before := r.board.post(run.key, r.ID, now)
+	run.announce(before, now)
+	if err := run.subject.writeStatus(ctx, edited, &overall); err != nil && !kube.IsNotFound(err) {
+		res.err = errors.Join(res.err, fmt.Errorf("writing the status: %w", err))
+	}
+	return res
+}
+
+func isNotServed(err error) bool {
+	state, ok := errors.AsType[*informer.StateError](err)
+	return ok && state.State == informer.NotServed || errors.Is(err, kube.ErrNotServed)
+}

@@ -1,0 +1,76 @@
+package pintle
+
+import (
+	"context"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/pintle-dev/pintle/internal/decl"
+	"github.com/pintle-dev/pintle/internal/reconcile"
+)
+
+// Owner is the run that children belong to: a [*Run] or a [*GroupRun].
+type Owner interface{ run() *reconcile.Run }
+
+// ErrNotOurs refuses to apply a child over an object that something else made. Test for it with errors.Is.
+var ErrNotOurs = reconcile.ErrNotOurs
+
+// Children applies objects of one kind on behalf of reconciled objects. It is safe for concurrent use.
+type Children[T any] struct {
+	handle *decl.Handle
+	kind   schema.GroupVersionKind
+}
+
+// Owns declares that the capability's reconcilers own objects of type T, and grants the rights for it.
+//
+// A child that is changed or deleted runs its owner again. After a run that returns nil, the owner's
+// children that it neither applied nor kept are deleted, unless it applied and kept nothing at all.
+func Owns[T any](c *Capability, options ...HandleOption) *Children[T] {
+	return &Children[T]{handle: declareHandle[T](c, decl.Owns, options)}
+}
+
+// Adopt lets [Owns] take over an existing object, unless another owner controls it. The fields of
+// the named field managers, such as "pepr", become the reconciler's, so that it can remove them.
+func Adopt(managers ...string) HandleOption {
+	return optionOf("Adopt", func(h *decl.Handle) { h.Adopt, h.OldManagers = true, append(h.OldManagers, managers...) }, decl.Owns)
+}
+
+// NeverPrune keeps [Owns] from deleting anything, and leaves out the right to.
+func NeverPrune() HandleOption {
+	return optionOf("NeverPrune", func(h *decl.Handle) { h.NeverPrune = true }, decl.Owns)
+}
+
+// NoOwnerReference makes [Owns] leave out the owner reference, so that children outlive their owner.
+// A child in another namespace needs it. To delete such children, call [Run.PruneAll] in a finalizer.
+func NoOwnerReference() HandleOption {
+	return optionOf("NoOwnerReference", func(h *decl.Handle) { h.NoOwnerReference = true }, decl.Owns)
+}
+
+// Kind returns the handle for one kind of a handle that was declared with [AnyKind].
+// Apply does not need it: it takes the kind from the child.
+func (c *Children[T]) Kind(kind schema.GroupVersionKind) *Children[T] {
+	return &Children[T]{handle: c.handle, kind: kind}
+}
+
+// Apply makes the cluster hold the child, by server-side apply, and returns it as stored. Give the
+// whole child each time: fields that an earlier run set and this one does not are removed. A child
+// with no namespace goes to its owner's. One that is already right costs no write.
+//
+// The status and the server's metadata are not sent, nor are zero structs tagged omitempty.
+func (c *Children[T]) Apply(ctx context.Context, owner Owner, child *T) (*T, error) {
+	stored, err := owner.run().Apply(ctx, c.handle, c.kind, untyped(child))
+	if err != nil {
+		return nil, err
+	}
+	return typed[T](stored), nil
+}
+
+// Keep spares a child from pruning without applying it, and returns it. The error is [ErrNotFound]
+// if the owner has no such child. An empty namespace is the owner's.
+func (c *Children[T]) Keep(ctx context.Context, owner Owner, namespace, name string) (*T, error) {
+	stored, err := owner.run().Keep(ctx, c.handle, c.kind, namespace, name)
+	if err != nil {
+		return nil, err
+	}
+	return typed[T](stored), nil
+}

@@ -1,0 +1,161 @@
+package pintle
+
+import (
+	"context"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/pintle-dev/pintle/internal/codec"
+	"github.com/pintle-dev/pintle/internal/decl"
+	"github.com/pintle-dev/pintle/internal/queue"
+	"github.com/pintle-dev/pintle/internal/reconcile"
+)
+
+// Reconciler is a declared reconciler, to which a finalizer can be added.
+type Reconciler[T any] struct{ declared *decl.Controller }
+
+// Reconcile adds a handler that makes the cluster match one object. It runs on the leader: once for each
+// object at start, and again when the object or anything that the last run read changes. Runs of one object
+// never overlap, and changes that arrive meanwhile merge into one. An object that is being deleted is not
+// reconciled, unless the filter says [Match.Terminating].
+//
+// What it returns decides what follows: see [Wait] and [Stall]. Any other error or a panic is retried with backoff.
+func (m Match[T]) Reconcile(name string, handler func(context.Context, *Run[T]) error, options ...ControllerOption) Reconciler[T] {
+	c := m.controller(name, handler == nil, options)
+	c.Reconcile = runHandler(handler)
+	return Reconciler[T]{c}
+}
+
+// Finalize adds a handler that cleans up before an object goes. The finalizer is put on each object before
+// its first reconcile, and comes off when the handler returns nil. Until then it is retried as a reconcile is.
+func (r Reconciler[T]) Finalize(handler func(context.Context, *Run[T]) error, options ...FinalizeOption) Reconciler[T] {
+	c := r.declared
+	if handler == nil || c.Finalize != nil {
+		c.Capability.App.Refuse(decl.Caller(), "%s needs exactly one Finalize handler", c.ID)
+	}
+	c.Finalize = runHandler(handler)
+	for _, o := range options {
+		o.applyToFinalizer(c)
+	}
+	return r
+}
+
+func runHandler[T any](handler func(context.Context, *Run[T]) error) func(context.Context, codec.Object) (codec.Object, error) {
+	return func(ctx context.Context, object codec.Object) (codec.Object, error) {
+		r := &Run[T]{Object: typed[T](object), runControl: runControl{reconcile.RunOf(ctx)}}
+		err := handler(ctx, r)
+		return untyped(r.Object), err
+	}
+}
+
+// ReconcileGroups adds a reconciler for keys that many objects feed, such as one shared configuration.
+// key says which group an object is in, or "" for none. The handler runs when an object joins, changes or
+// leaves, and once more with no objects after the last has left.
+func (m Match[T]) ReconcileGroups(name string, key func(*T) string, handler func(context.Context, *GroupRun[T]) error, options ...ControllerOption) {
+	c := m.controller(name, handler == nil || key == nil, options)
+	c.GroupKey = func(o codec.Object) string { return key(typed[T](o)) }
+	c.ReconcileGroup = func(ctx context.Context, key string, objects []codec.Object) error {
+		r := &GroupRun[T]{Key: key, runControl: runControl{reconcile.RunOf(ctx)}}
+		for _, o := range objects {
+			r.Objects = append(r.Objects, typed[T](o))
+		}
+		return handler(ctx, r)
+	}
+}
+
+func (m Match[T]) controller(name string, missing bool, options []ControllerOption) *decl.Controller {
+	capability, site := m.binding.Capability, decl.Caller()
+	app := capability.App
+	c := &decl.Controller{
+		Binding: m.binding, ID: capability.HandlerID(site, name), Name: name, Site: site,
+		Workers: 8, Timeout: 2 * time.Minute, Backoff: queue.Backoff{Initial: 100 * time.Millisecond, Max: 5 * time.Minute, Jitter: 0.1},
+	}
+	for _, o := range options {
+		o.applyToController(c)
+	}
+	switch {
+	case missing:
+		app.Refuse(site, "%s has no handler", c.ID)
+	case c.Workers < 1 || c.Timeout <= 0 || c.Resync < 0 || c.Backoff.Initial <= 0 || c.Backoff.Max < c.Backoff.Initial:
+		app.Refuse(site, "%s: its workers, timeout, resync and backoff must be positive, and the longest backoff no shorter than the first", c.ID)
+	case !m.broken:
+		app.Controllers = append(app.Controllers, c)
+		app.Services = append(app.Services, reconcile.Service(c))
+	}
+	return c
+}
+
+// ControllerOption is an option of [Match.Reconcile], [Match.ReconcileGroups] and [Trigger.Watch].
+type ControllerOption interface{ applyToController(*decl.Controller) }
+
+type controllerOption func(*decl.Controller)
+
+func (o controllerOption) applyToController(c *decl.Controller) { o(c) }
+
+func (o TimeoutOption) applyToController(c *decl.Controller)     { c.Timeout = o.limit }
+func (ManagedFieldsOption) applyToController(c *decl.Controller) { c.ManagedFields = true }
+
+// Workers sets how many objects are handled at once. The default is 8.
+func Workers(n int) ControllerOption {
+	return controllerOption(func(c *decl.Controller) { c.Workers = n })
+}
+
+// Backoff sets the wait after an error, which doubles from first to longest. The default is 100 ms to 5 minutes.
+func Backoff(first, longest time.Duration) ControllerOption {
+	return controllerOption(func(c *decl.Controller) { c.Backoff.Initial, c.Backoff.Max = first, longest })
+}
+
+// Resync repeats each reconcile about this often, for work that depends on something outside the cluster.
+func Resync(every time.Duration) ControllerOption {
+	return controllerOption(func(c *decl.Controller) { c.Resync = every })
+}
+
+// FieldManager names a reconciler's writes in managedFields. By default it is "APP/CAPABILITY/NAME".
+func FieldManager(name string) ControllerOption {
+	return controllerOption(func(c *decl.Controller) { c.FieldManager = name })
+}
+
+// ManageStatus writes the handler's edits to the status, and keeps observedGeneration and the conditions
+// Ready, Reconciling and Stalled. It is the default for a type given to [Define].
+func ManageStatus() ControllerOption { return statusMode(decl.StatusManaged) }
+
+// OwnStatus writes the handler's edits to the status and adds nothing, for a kind whose status has another format.
+func OwnStatus() ControllerOption { return statusMode(decl.StatusOwn) }
+
+// NoStatus writes no status. It is the default for a type that was not given to [Define].
+func NoStatus() ControllerOption { return statusMode(decl.StatusNone) }
+
+func statusMode(mode decl.StatusMode) ControllerOption {
+	return controllerOption(func(c *decl.Controller) { c.Status = mode })
+}
+
+// FinalizeOption is an option of [Reconciler.Finalize].
+type FinalizeOption interface{ applyToFinalizer(*decl.Controller) }
+
+type finalizeOption func(*decl.Controller)
+
+func (o finalizeOption) applyToFinalizer(c *decl.Controller) { o(c) }
+
+// TakeOver makes older finalizers, such as "pepr.dev/finalizer", this handler's.
+// It replaces them on living objects, and finalizes terminating ones that have them.
+func TakeOver(finalizers ...string) FinalizeOption {
+	return finalizeOption(func(c *decl.Controller) {
+		c.OldFinalizers = append(c.OldFinalizers, validFinalizers(c, finalizers...)...)
+	})
+}
+
+// FinalizerName sets the finalizer, for objects that another controller must be able to take back.
+// By default it is "CAPABILITY.APP.pintle.dev/NAME".
+func FinalizerName(name string) FinalizeOption {
+	return finalizeOption(func(c *decl.Controller) { c.Finalizer = validFinalizers(c, name)[0] })
+}
+
+func validFinalizers(c *decl.Controller, names ...string) []string {
+	for _, name := range names {
+		if len(validation.IsQualifiedName(name)) > 0 {
+			c.Capability.App.Refuse(decl.Caller(), "%q is not a valid finalizer", name)
+		}
+	}
+	return names
+}

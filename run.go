@@ -1,0 +1,71 @@
+package pintle
+
+import (
+	"context"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/pintle-dev/pintle/internal/reconcile"
+)
+
+// Run is one reconcile of one object. It is valid until the handler returns.
+type Run[T any] struct {
+	// Object is the handler's own copy. Edits to its status are written when the handler returns,
+	// with or without an error. Other edits are not: use [Edits] for those.
+	Object *T
+
+	runControl
+}
+
+// GroupRun is one reconcile of a key that many objects feed. Its children have no owner reference.
+type GroupRun[T any] struct {
+	Key string
+	// Objects are sorted by namespace and name.
+	Objects []*T
+
+	runControl
+}
+
+type runControl struct{ state *reconcile.Run }
+
+func (r runControl) run() *reconcile.Run { return r.state }
+
+// RequeueAfter asks for another run after d, unless something causes one sooner. The earliest request
+// counts. It holds no worker, and it is ignored after [Stall] or an error.
+func (r runControl) RequeueAfter(d time.Duration) { r.state.RequeueAfter(d) }
+
+// PruneAll says that the run means to have no children, so that they are pruned although it applied and kept none.
+func (r runControl) PruneAll() { r.state.PruneAll() }
+
+// Waker returns a function that asks for another run. It may be called at any time, from
+// any goroutine, so that slow work can finish in the background without holding a worker.
+func (r runControl) Waker() func() { return r.state.Waker() }
+
+// Event records a Kubernetes Event on the object. Repeats are counted, not stored again.
+// reason is one UpperCamelCase word, and the message is formatted as by [Deny].
+func (r *Run[T]) Event(reason, format string, args ...any) {
+	r.state.Event(corev1.EventTypeNormal, reason, sprintf(format, args...))
+}
+
+// Warning is [Run.Event] for something that went wrong.
+func (r *Run[T]) Warning(reason, format string, args ...any) {
+	r.state.Event(corev1.EventTypeWarning, reason, sprintf(format, args...))
+}
+
+// SaveStatus writes the edits to the status now, for a step that must be on record before the next is taken.
+func (r *Run[T]) SaveStatus(ctx context.Context) error {
+	return r.state.SaveStatus(ctx, untyped(r.Object))
+}
+
+// Wait ends a run that cannot finish yet. The object is not Ready and is Reconciling, with this reason and
+// message. It runs again when something that it read changes, or on its timer. Nothing is pruned.
+func Wait(reason, format string, args ...any) error {
+	return &reconcile.Halt{Reason: reason, Message: sprintf(format, args...)}
+}
+
+// Stall ends a run that cannot succeed as things are. The object is not Ready and is Stalled. It
+// runs again only when it, or something that it read, changes. Nothing is pruned.
+func Stall(reason, format string, args ...any) error {
+	return &reconcile.Halt{Stalled: true, Reason: reason, Message: sprintf(format, args...)}
+}

@@ -1,0 +1,36 @@
+package pintle
+
+import (
+	"context"
+
+	"github.com/pintle-dev/pintle/internal/codec"
+	"github.com/pintle-dev/pintle/internal/decl"
+)
+
+// Event is a change that has been stored. Its objects are the handler's own.
+type Event[T any] struct {
+	Operation Operation
+	// Object is the new state, or on Delete the last one.
+	Object *T
+	// Initial marks the Create of an object that existed before the watch began.
+	Initial bool
+
+	old *T
+}
+
+// Old returns the earlier state on Update, and otherwise nil.
+func (e *Event[T]) Old() *T { return e.old }
+
+// Watch adds a handler of stored changes. It runs on the leader. Each object's events come in
+// order, and one that returns an error is retried with backoff while other objects go on.
+//
+// Updates that wait merge into one. At each start every object arrives as a Create, and so may one whose
+// labels begin to match. A delete while the app is down is never seen: use [Reconciler.Finalize] for that.
+func (t Trigger[T]) Watch(name string, handler func(context.Context, *Event[T]) error, options ...ControllerOption) Trigger[T] {
+	c := t.match.controller(name, handler == nil, options)
+	c.Operations = t.operations
+	c.Watch = func(ctx context.Context, op decl.Operation, object, old codec.Object, initial bool) error {
+		return handler(ctx, &Event[T]{Operation: Operation(op), Object: typed[T](object), Initial: initial, old: typed[T](old)})
+	}
+	return t
+}
