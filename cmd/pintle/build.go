@@ -114,6 +114,10 @@ image's pinned reference to standard output. Other flags go to the module's mani
 				}
 				return nil
 			}
+			// A trial run finds a bad flag or declaration before minutes of compiling.
+			if err := manifests(f.ref, filepath.Join(m.dir.Path, "trial")); err != nil {
+				return err
+			}
 			pinned, err := f.publish(ctx, target, push, archive)
 			if err == nil {
 				err = manifests(pinned, out)
@@ -133,38 +137,4 @@ func localImageName(pkg string) string {
 		return "localhost/module"
 	}
 	return "localhost/" + strings.Join(words, "-")
-}
-
-func deployCommand() *cobra.Command {
-	var f imageFlags
-	var noBuild bool
-	cmd := &cobra.Command{
-		Use:   "deploy --image REGISTRY/NAME[:TAG] [flags of the module's deploy command]",
-		Short: "Build and push the module's image, and install or upgrade it on a cluster",
-		Long:  "Build and push the module's image, and install or upgrade it on a cluster.\n\n" + moduleHelp("deploy"),
-		Example: `  pintle deploy --image registry.example.com/team/shop
-  pintle deploy --image registry.example.com/team/shop:v1 --no-build --yes`,
-	}
-	f.addTo(cmd, "where to push the image; a `reference` with a digest is deployed as it is")
-	cmd.Flags().BoolVar(&noBuild, "no-build", false, "deploy an --image that is already in its registry")
-	return wrapping(cmd, func(ctx context.Context, args []string) (err error) {
-		if f.ref == "" && !slices.Contains(args, "--help") {
-			return errors.New("deploy needs --image REGISTRY/NAME, in a registry that the cluster can pull from")
-		}
-		build := f.ref != "" && !noBuild && !strings.Contains(f.ref, "@") && !slices.Contains(args, "--help")
-		var target image.Target
-		if build {
-			if target, err = f.target(ctx, true); err != nil {
-				return err
-			}
-		}
-		return withModule(ctx, f.options.Package, func(m module) (err error) {
-			if build {
-				if f.ref, err = f.publish(ctx, target, true, ""); err != nil {
-					return err
-				}
-			}
-			return m.run(ctx, append([]string{"deploy", "--image=" + f.ref}, args...)...)
-		})
-	})
 }

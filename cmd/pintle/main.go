@@ -45,7 +45,7 @@ func newRoot() *cobra.Command {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
 	root.AddCommand(
-		initCommand(), devCommand(), buildCommand(), deployCommand(), genCommand(), clusterCommand(), versionCommand(),
+		initCommand(), devCommand(), buildCommand(), deployCommand(), listCommand(), genCommand(), clusterCommand(), versionCommand(),
 		moduleCommand("check", "Run the module's rules over files, with no cluster", "  pintle check samples\n  helm template ./chart | pintle check -"),
 		moduleCommand("manifests", "Print or write the module's install files", "  pintle manifests\n  pintle manifests --format helm --out chart"),
 		moduleCommand("undeploy", "Remove the module from a cluster, and keep its CRDs and stored data", "  pintle undeploy"),

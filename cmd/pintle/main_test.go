@@ -26,7 +26,7 @@ func must[T any](v T, err error) T {
 
 // environment is the user's, without their clusters and registry credentials.
 func environment(t *testing.T, more ...string) []string {
-	return append(append(os.Environ(), "KUBECONFIG="+os.DevNull, "DOCKER_CONFIG="+t.TempDir(), "PINTLE_KUBECONFIG=", "PINTLE_IMAGE="), more...)
+	return append(append(os.Environ(), "KUBECONFIG="+os.DevNull, "DOCKER_CONFIG="+t.TempDir(), "PINTLE_KUBECONFIG=", "PINTLE_IMAGE=", "KUBERNETES_SERVICE_HOST="), more...)
 }
 
 // run fails the test unless the command succeeds, and returns its standard output.
