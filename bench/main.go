@@ -28,6 +28,7 @@ type benchmark struct {
 
 var benchmarks = []benchmark{
 	{"admission", "CPU, latency and memory of a webhook, beside controller-runtime and Pepr", admissionBenchmark},
+	{"cache", "memory and read time of cached objects, beside controller-runtime", cacheBenchmark},
 }
 
 func main() {
