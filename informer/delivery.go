@@ -2,7 +2,6 @@ package informer
 
 import (
 	"container/list"
-	"errors"
 	"slices"
 	"time"
 )
@@ -13,6 +12,8 @@ const maxRemovals = 4096
 // A change is an event on its way to a handler.
 type change struct {
 	Event
+	// version is when a removal was seen.
+	version string
 	// departure is set if Type could be Deleted or LeftScope.
 	departure *departure
 	// retried marks an event that no longer counts towards the replay.
@@ -129,7 +130,6 @@ func (sub *Subscription) startLocked() {
 // deliver runs until nothing is due. It holds mu except while it calls out.
 func (sub *Subscription) deliver() {
 	sub.mu.Lock()
-	defer sub.mu.Unlock()
 	for sub.ctx.Err() == nil {
 		// State comes after the replay, so that a handler told Ready has seen it all.
 		if sub.stateDirty && (sub.replaying == 0 || sub.queue.Len() == 0) {
@@ -160,6 +160,7 @@ func (sub *Subscription) deliver() {
 		sub.backlog = nil // a map never shrinks, and a replay makes it large
 	}
 	sub.delivering = false
+	sub.mu.Unlock()
 }
 
 // finishLocked decides what becomes of a backlog once c has been offered.
@@ -203,9 +204,9 @@ func (sub *Subscription) offer(c change) (err error) {
 		c.Type, err = c.departure.resolve(sub.ctx, c.Old)
 	}
 	if err == nil {
-		err = guard(func() error { return sub.handler.OnEvent(sub.ctx, c.Event) })
+		sub.call(func() { err = sub.handler.OnEvent(sub.ctx, c.Event) })
 	}
-	if err == nil || sub.reportPanic(err) || sub.ctx.Err() != nil {
+	if err == nil || sub.ctx.Err() != nil {
 		return nil
 	}
 	sub.countProblem("error")
@@ -219,21 +220,15 @@ func (sub *Subscription) offerState() {
 	if worst, _ := sub.informer.survey(); worst != nil {
 		state, cause = worst.State, worst
 	}
-	sub.reportPanic(guard(func() error {
-		sub.handler.OnState(state, cause)
-		return nil
-	}))
+	sub.call(func() { sub.handler.OnState(state, cause) })
 }
 
-// reportPanic logs err if it is the handler's own panic, and says whether it was.
-func (sub *Subscription) reportPanic(err error) bool {
-	p, ok := errors.AsType[*panicError](err)
-	if ok {
+func (sub *Subscription) call(handler func()) {
+	if p := guard(handler); p != nil {
 		sub.countProblem("panic")
 		sub.informer.manager.log.Error("handler panicked", "handler", sub.name,
 			"kind", kindName(sub.informer.scope.Kind), "error", p.Error(), "stack", string(p.stack))
 	}
-	return ok
 }
 
 func (sub *Subscription) countProblem(reason string) {

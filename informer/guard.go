@@ -14,9 +14,9 @@ type panicError struct {
 
 func (e *panicError) Error() string { return "panic: " + e.what }
 
-// guard turns a panic into an error. It names the type of the panic's value
+// guard returns the panic of f, or nil. It names the type of the panic's value
 // and not the value, which could be part of a Secret.
-func guard(f func() error) (err error) {
+func guard(f func()) (err *panicError) {
 	defer func() {
 		switch value := recover().(type) {
 		case nil:
@@ -26,5 +26,6 @@ func guard(f func() error) (err error) {
 			err = &panicError{fmt.Sprintf("a value of type %T", value), debug.Stack()}
 		}
 	}()
-	return f()
+	f()
+	return nil
 }

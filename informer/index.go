@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"strings"
 )
 
 // Index finds objects by values computed from them. It is built the first time
@@ -37,10 +38,9 @@ func (x *Index) Values(item *Item) (values []string, err error) {
 	if x.values == nil {
 		return nil, errors.New("informer: an Index must come from NewIndex or IndexBy")
 	}
-	err = guard(func() (err error) {
-		values, err = x.values(item)
-		return err
-	})
+	if p := guard(func() { values, err = x.values(item) }); p != nil {
+		err = p
+	}
 	if err != nil {
 		return nil, fmt.Errorf("indexing %s: %w", item, err)
 	}
@@ -88,9 +88,12 @@ func (e indexEntry) add() {
 		default:
 			b.more[e.item] = struct{}{}
 		}
-		e.table.buckets[value] = b
+		e.table.put(value, b)
 	}
 }
+
+// put copies the value, which may be cut from a much larger string.
+func (t *indexTable) put(value string, b bucket) { t.buckets[strings.Clone(value)] = b }
 
 func (e indexEntry) remove() {
 	delete(e.table.failed, e.item)
@@ -103,7 +106,7 @@ func (e indexEntry) remove() {
 		if b.one == nil && len(b.more) == 0 {
 			delete(e.table.buckets, value)
 		} else {
-			e.table.buckets[value] = b
+			e.table.put(value, b)
 		}
 	}
 }

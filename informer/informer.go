@@ -94,7 +94,7 @@ func (inf *Informer) List(ctx context.Context, query Query) ([]*Item, error) {
 }
 
 // Wait returns nil once the whole scope is Ready. Like a read, it waits only
-// while Syncing and for a moment while Stale.
+// while Syncing, and while Stale for a moment or for a relist under way.
 func (inf *Informer) Wait(ctx context.Context) error {
 	return inf.eachStream(ctx, func(s *stream) error { return s.waitReady(ctx) })
 }

@@ -1,20 +1,16 @@
 package informer
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"reflect"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/pintle-dev/pintle/informer/internal/pack"
 	"github.com/pintle-dev/pintle/informer/internal/wire"
-	"github.com/pintle-dev/pintle/internal/codec"
 )
 
 // Item is one version of one object. It is immutable and safe to keep and
@@ -47,33 +43,6 @@ const (
 	isBroken
 )
 
-// format is what is needed to decode the items of a stream.
-type format struct {
-	kind       schema.GroupVersionKind
-	apiVersion string
-	// message is the Go type of the protobuf encoding, or nil if there is none.
-	message reflect.Type
-}
-
-type protoMessage interface {
-	Marshal() ([]byte, error)
-	Unmarshal([]byte) error
-}
-
-var metadataType = reflect.TypeFor[*metav1.PartialObjectMetadata]()
-
-func newFormat(kind schema.GroupVersionKind, metadataOnly bool) *format {
-	f := &format{kind: kind, apiVersion: kind.GroupVersion().String()}
-	if metadataOnly {
-		f.message = metadataType
-	} else if object, err := scheme.Scheme.New(kind); err == nil {
-		if _, ok := object.(protoMessage); ok {
-			f.message = reflect.TypeOf(object)
-		}
-	}
-	return f
-}
-
 // ParseItem makes an item from an object's JSON, for code that also runs
 // without a cluster. It drops managedFields.
 func ParseItem(data []byte) (*Item, error) {
@@ -85,7 +54,7 @@ func ParseItem(data []byte) (*Item, error) {
 	if err != nil {
 		return nil, fmt.Errorf("informer: %s: %w", kindName(kind), err)
 	}
-	item := newItem(&format{kind: kind, apiVersion: kind.GroupVersion().String()}, &object)
+	item := newItem(newFormat(kind, false), &object)
 	item.body = pack.Plain(object.Data)
 	return item, nil
 }
@@ -219,7 +188,7 @@ func (i *Item) Decode(into any) error {
 // JSON returns the object as JSON.
 func (i *Item) JSON() (data []byte, err error) {
 	err = i.read(func(raw wire.Raw) error {
-		data, err = i.format.toJSON(raw)
+		data, err = i.format.appendJSON(nil, raw)
 		return err
 	})
 	if err != nil {
@@ -235,59 +204,4 @@ func (i *Item) read(f func(wire.Raw) error) error {
 		}
 		return f(wire.Raw{Data: data, JSON: i.flags&isJSON != 0})
 	})
-}
-
-// decode fills a zero value. The result does not alias raw.
-func (f *format) decode(raw wire.Raw, into any) error {
-	if t := reflect.TypeOf(into); !raw.JSON && (t == f.message || t == metadataType) {
-		if err := into.(protoMessage).Unmarshal(raw.Data); err != nil {
-			return err
-		}
-		if typed, ok := into.(interface{ GetObjectKind() schema.ObjectKind }); ok {
-			if meta, ok := typed.GetObjectKind().(*metav1.TypeMeta); ok {
-				meta.APIVersion, meta.Kind = f.apiVersion, f.kind.Kind
-			}
-		}
-		return nil
-	}
-	data, err := f.toJSON(raw)
-	if err != nil {
-		return err
-	}
-	options := codec.Options{ManagedFields: true}
-	if object, ok := into.(codec.Object); ok {
-		return codec.Decode(data, object, options)
-	}
-	return codec.Unmarshal(data, new(into), options)
-}
-
-// toJSON returns a new slice.
-func (f *format) toJSON(raw wire.Raw) ([]byte, error) {
-	if !raw.JSON {
-		if f.message == nil {
-			return nil, errors.New("the server sent protobuf for a kind with no Go type")
-		}
-		message := reflect.New(f.message.Elem()).Interface()
-		if err := f.decode(raw, message); err != nil {
-			return nil, err
-		}
-		return json.Marshal(message)
-	}
-	data := make([]byte, 0, len(raw.Data)+len(f.apiVersion)+len(f.kind.Kind)+32)
-	data = appendString(append(data, `{"apiVersion":`...), f.apiVersion)
-	data = appendString(append(data, `,"kind":`...), f.kind.Kind)
-	if len(raw.Data) > len("{}") {
-		data = append(data, ',')
-	}
-	return append(data, raw.Data[1:]...), nil
-}
-
-func appendString(data []byte, s string) []byte {
-	for _, c := range []byte(s) {
-		if c < ' ' || c == '"' || c == '\\' {
-			quoted, _ := json.Marshal(s)
-			return append(data, quoted...)
-		}
-	}
-	return append(append(append(data, '"'), s...), '"')
 }

@@ -22,10 +22,12 @@ type listing struct {
 
 func (l *listing) inProgress() bool { return l != nil && !l.done }
 
-func (l *listing) add(item *Item) {
-	if l.seen != nil {
-		l.seen[item] = struct{}{}
+func (w *watcher) putListed(list *listing, o *wire.Object) {
+	item := w.put(o)
+	if list.seen != nil {
+		list.seen[item] = struct{}{}
 	}
+	w.listedAt.Store(new(time.Now()))
 }
 
 func (w *watcher) beginList(streaming bool) *listing {
@@ -48,7 +50,7 @@ func (w *watcher) beginList(streaming bool) *listing {
 func (w *watcher) nextInitial(eventType string, o *wire.Object, list *listing) error {
 	switch {
 	case eventType == "ADDED":
-		list.add(w.put(o))
+		w.putListed(list, o)
 	case eventType != "BOOKMARK":
 		return errListNoEnd // changes have begun, so the closing bookmark was lost
 	case o.EndsInitialEvents:
@@ -73,7 +75,7 @@ func (w *watcher) listPages(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			list.add(w.put(&o))
+			w.putListed(list, &o)
 			buf = o.Data
 		}
 		if page.Continue == "" {

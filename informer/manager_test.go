@@ -18,6 +18,7 @@ import (
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 
 	"github.com/pintle-dev/pintle/informer"
+	"github.com/pintle-dev/pintle/internal/faultproxy"
 	"github.com/pintle-dev/pintle/internal/testenv"
 )
 
@@ -112,9 +113,14 @@ func TestAnInformerStopsAfterItsLinger(t *testing.T) {
 func TestASyncThatHangsBlocksAndLeaksNothing_Fault6_Fault7(t *testing.T) {
 	w := newWorld(t)
 	kind := w.install(widgetKind())
-	w.proxy.Hold(watchOf("widgets"))
+	w.proxy.Hold(faultproxy.On("", "widgets"))
 	stuck := w.acquire(w.scope(kind))
-	w.awaitWatches(1, "group="+kind.Group)
+	w.eventually(func() error {
+		if w.proxy.Count(watchOf("widgets")) == 0 {
+			return errors.New("the watch has not begun")
+		}
+		return nil
+	})
 	ctx, cancel := context.WithTimeout(w.ctx, 10*time.Millisecond)
 	defer cancel()
 	_, err := stuck.Get(ctx, w.ns, "a")
@@ -127,6 +133,7 @@ func TestASyncThatHangsBlocksAndLeaksNothing_Fault6_Fault7(t *testing.T) {
 	w.synced(w.scope(configMapKind))
 	stuck.Release("test")
 	w.wantState(<-waiting, informer.Stopped)
+	w.equal("running", len(w.manager.Running()), 1)
 	w.awaitWatches(0, "group="+kind.Group)
 }
 

@@ -40,7 +40,7 @@ type pendingWrite struct {
 	unknown bool
 	// gone marks a tombstone whose object cannot be terminating.
 	gone bool
-	// after is the version of the last write that came before a tombstone.
+	// after is the last version at which a tombstone's object is known to have lived.
 	after string
 	at    time.Time
 }
@@ -55,28 +55,44 @@ func (w *pendingWrites) set(key objectKey, p pendingWrite) {
 	w.byKey[key] = &p
 }
 
-// saw drops the pending write that a change to the store fulfils.
-func (w *pendingWrites) saw(old, item *Item) {
-	if len(w.byKey) == 0 {
+// sawPut drops the pending write that a newly stored item fulfils.
+func (w *pendingWrites) sawPut(item *Item) {
+	p := w.byKey[item.key()]
+	if p == nil {
 		return
 	}
-	last := item
-	if last == nil {
-		last = old
-	}
-	p := w.byKey[last.key()]
+	var fulfilled bool
 	switch {
-	case p == nil:
-		return
-	case p.isTombstone():
-		ended := item == nil || item.Terminating() && !p.gone
-		if !ended || last.UID() != p.uid || compareVersions(last.ResourceVersion(), p.after) < 0 {
-			return
-		}
-	case compareVersions(last.ResourceVersion(), p.version) < 0:
+	case !p.isTombstone():
+		fulfilled = compareVersions(item.ResourceVersion(), p.version) >= 0
+	case item.UID() == p.uid:
+		p.livedAt(item.ResourceVersion())
+		fulfilled = item.Terminating() && !p.gone && item.ResourceVersion() == p.after
+	default:
+		fulfilled = p.after != "" && compareVersions(item.ResourceVersion(), p.after) > 0
+	}
+	if fulfilled {
+		delete(w.byKey, item.key())
+	}
+}
+
+// sawRemoval notes that the watch removed an object at a version. Unless that
+// is final, the object may only have left the selectors, and could come back
+// before it is deleted.
+func (w *pendingWrites) sawRemoval(old *Item, version string, final bool) {
+	p := w.byKey[old.key()]
+	if p == nil || !p.isTombstone() || old.UID() != p.uid || compareVersions(version, p.after) < 0 {
 		return
 	}
-	delete(w.byKey, last.key())
+	if p.unknown = false; final {
+		delete(w.byKey, old.key())
+	}
+}
+
+func (p *pendingWrite) livedAt(version string) {
+	if compareVersions(version, p.after) > 0 {
+		p.after = version
+	}
 }
 
 // explain says why an object was removed at a version, if a report tells.
@@ -136,8 +152,11 @@ func (s *stream) viewLocked(key objectKey) (item *Item, doubt bool) {
 	case p == nil:
 		return stored, false
 	case p.isTombstone():
-		// Under another UID may be an earlier object of that name, or a later one.
-		return nil, p.unknown || stored != nil && (stored.UID() != p.uid || !p.gone && stored.mayLinger())
+		if stored != nil && stored.UID() != p.uid {
+			// Without a version to go by, it could be a later object of that name.
+			return nil, p.unknown || compareVersions(stored.ResourceVersion(), p.after) > 0
+		}
+		return nil, p.unknown || stored != nil && !p.gone && stored.mayLinger()
 	case compareVersions(s.version, p.version) >= 0,
 		stored != nil && compareVersions(stored.ResourceVersion(), p.version) >= 0:
 		return stored, false
@@ -153,9 +172,7 @@ func (s *stream) noteWrite(key objectKey, next pendingWrite, terminating bool) {
 	switch {
 	case s.state == Stopped:
 	case p != nil && p.isTombstone() && p.uid == next.uid && (p.gone || !terminating):
-		if compareVersions(next.version, p.after) > 0 {
-			p.after = next.version
-		}
+		p.livedAt(next.version)
 	case p != nil && p.isTombstone() && p.uid != next.uid:
 		// Most likely the object was made again, but this could be a late report on its predecessor.
 		if compareVersions(next.version, p.after) <= 0 {
@@ -182,15 +199,14 @@ func (s *stream) noteDelete(key objectKey, tombstone pendingWrite) {
 		if same && !tombstone.gone && visible.Terminating() && visible.flags&hasFinalizers != 0 {
 			return // deleting it again changed nothing
 		}
-		doubt = !same || !tombstone.gone && visible.mayLinger()
-	}
-	if p := s.writes.byKey[key]; p != nil {
-		tombstone.after = p.after
-		// A write that left the scope is passed without its version being stored.
-		if p.item != nil {
-			tombstone.after = p.version
+		if doubt = !same || !tombstone.gone && visible.mayLinger(); same {
+			tombstone.livedAt(visible.ResourceVersion())
 		}
-		tombstone.gone = tombstone.gone || p.gone && p.uid == tombstone.uid
+	}
+	if p := s.writes.byKey[key]; p != nil && p.uid == tombstone.uid {
+		tombstone.livedAt(p.version)
+		tombstone.livedAt(p.after)
+		tombstone.gone = tombstone.gone || p.gone
 	}
 	tombstone.unknown = doubt
 	s.writes.set(key, tombstone)

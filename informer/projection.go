@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/pintle-dev/pintle/informer/internal/proto"
 	"github.com/pintle-dev/pintle/informer/internal/wire"
 )
 
@@ -40,7 +41,7 @@ func Project[T any](reduce func(*T)) *Projection {
 			meta.SetResourceVersion(o.ResourceVersion)
 		}
 		if !o.JSON && reflect.TypeOf(object) == f.message {
-			data, err := any(object).(protoMessage).Marshal()
+			data, err := any(object).(proto.Message).Marshal()
 			return wire.Raw{Data: data}, err
 		}
 		data, err := json.Marshal(object)
@@ -58,10 +59,10 @@ func (p *Projection) bodyFor(item *Item, o *wire.Object) []byte {
 		return o.Data
 	}
 	var raw wire.Raw
-	err := guard(func() (err error) {
-		raw, err = p.apply(item.format, o)
-		return err
-	})
+	var err error
+	if panicked := guard(func() { raw, err = p.apply(item.format, o) }); panicked != nil {
+		err = panicked
+	}
 	if err != nil {
 		item.setFlag(isBroken, true)
 		return fmt.Appendf(nil, "the projection failed: %v", err)

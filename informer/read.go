@@ -51,6 +51,9 @@ func (s *stream) read(ctx context.Context, look func() (doubts []objectKey, foun
 		}
 		notReady, changed, graceEnds := s.errorLocked(), s.changed, s.since.Add(reconnectGrace)
 		s.mu.RUnlock()
+		if at := s.listedAt.Load(); at != nil && at.Add(reconnectGrace).After(graceEnds) {
+			graceEnds = at.Add(reconnectGrace) // a relist is under way
+		}
 
 		var timeout <-chan time.Time
 		switch {

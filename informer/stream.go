@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -34,6 +35,9 @@ type stream struct {
 	// run users' projections and index functions, while reads go on. Changing
 	// what readers see takes mu as well.
 	writing sync.Mutex
+
+	// listedAt is when a list last brought an object.
+	listedAt atomic.Pointer[time.Time]
 
 	mu       sync.RWMutex
 	store    store
@@ -122,7 +126,7 @@ func (s *stream) put(o *wire.Object) *Item {
 	defer s.writing.Unlock()
 	old := s.store.get(objectKey{o.Namespace, o.Name})
 	if old != nil && string(old.UID()) != o.UID {
-		s.commit(old, nil, change{Event: Event{Type: Deleted, Old: old}})
+		s.commit(old, nil, change{Event: Event{Type: Deleted, Old: old}, version: o.ResourceVersion})
 		old = nil
 	}
 	if old != nil && old.ResourceVersion() == o.ResourceVersion {
@@ -145,7 +149,7 @@ func (s *stream) remove(key objectKey, version string) {
 	if old == nil {
 		return
 	}
-	c := change{Event: Event{Type: Deleted, Old: old}}
+	c := change{Event: Event{Type: Deleted, Old: old}, version: version}
 	if s.scope.selectsByContent() {
 		s.mu.RLock()
 		known := s.writes.explain(old, version)
@@ -171,7 +175,11 @@ func (s *stream) commit(old, item *Item, c change) {
 		entry.add()
 	}
 	s.store.replace(old, item)
-	s.writes.saw(old, item)
+	if item != nil {
+		s.writes.sawPut(item)
+	} else {
+		s.writes.sawRemoval(old, c.version, !s.scope.selectsByContent())
+	}
 	if s.synced {
 		for _, sub := range s.subscribers {
 			sub.push(c)

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/pintle-dev/pintle/informer/internal/pack"
+	"github.com/pintle-dev/pintle/informer/internal/proto"
 	"github.com/pintle-dev/pintle/informer/internal/wire"
 )
 
@@ -45,7 +46,7 @@ func (m *Manager) Wrote(kind schema.GroupVersionKind, object metav1.Object) erro
 		w.raw.Data, err = json.Marshal(u.Object)
 	} else if reflect.TypeOf(object) == newFormat(kind, false).message {
 		w.whole = true
-		w.raw.Data, err = object.(protoMessage).Marshal()
+		w.raw.Data, err = object.(proto.Message).Marshal()
 	} else {
 		w.raw.JSON = true
 		w.raw.Data, err = json.Marshal(object)
