@@ -1,25 +1,19 @@
 package webhooktrust
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
-	"io"
 	"log"
-	"log/slog"
-	"net"
 	"net/http"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	admissionv1 "k8s.io/api/admission/v1"
 	registrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -30,7 +24,6 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/pintle-dev/pintle/internal/balancer"
-	"github.com/pintle-dev/pintle/internal/faultproxy"
 	"github.com/pintle-dev/pintle/internal/testenv"
 )
 
@@ -172,143 +165,6 @@ func (s *site) grant() {
 	s.account = testenv.AsIn(t, s.admin, ns, "webhook")
 }
 
-type replica struct {
-	*Manager
-	site     *site
-	proxy    *faultproxy.Proxy
-	registry *prometheus.Registry
-	logs     lockedBuffer
-	address  string
-	dead     atomic.Bool
-	// routed keeps the replica behind the balancer, as a lagging endpoint does.
-	routed atomic.Bool
-	cancel context.CancelFunc
-	done   chan struct{}
-}
-
-type lockedBuffer struct {
-	mu sync.Mutex
-	b  bytes.Buffer
-}
-
-func (l *lockedBuffer) Write(p []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.b.Write(p)
-}
-
-func (l *lockedBuffer) String() string {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.b.String()
-}
-
-type roundTripper func(*http.Request) (*http.Response, error)
-
-func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
-
-// prepare makes a replica, so that faults can be set before it starts.
-func (s *site) prepare() *replica {
-	s.t.Helper()
-	s.grantOnce.Do(s.grant)
-	s.started++
-	r := &replica{site: s, proxy: faultproxy.Start(s.t, s.account), registry: prometheus.NewRegistry(), done: make(chan struct{})}
-	config := r.proxy.Config()
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-		return roundTripper(func(req *http.Request) (*http.Response, error) {
-			if r.dead.Load() {
-				return nil, errors.New("this replica was killed")
-			}
-			resp, err := next.RoundTrip(req)
-			if wrote := s.wrote.Load(); wrote != nil && err == nil && resp.StatusCode == http.StatusOK && req.Method == http.MethodPatch && strings.Contains(req.URL.Path, "/secrets/") {
-				body, _ := req.GetBody()
-				data, _ := io.ReadAll(body)
-				(*wrote)(r, data)
-			}
-			return resp, err
-		})
-	})
-	o := s.options
-	o.Identity, o.Registerer, o.Logger = fmt.Sprintf("replica-%d", s.started), r.registry, slog.New(slog.NewTextHandler(&r.logs, nil))
-	r.Manager = must(New(config, o))(s.t)
-	return r
-}
-
-func (r *replica) start() *replica {
-	t := r.site.t
-	listener := must(net.Listen("tcp", "127.0.0.1:0"))(t)
-	r.address = listener.Addr().String()
-	mux := http.NewServeMux()
-	mux.HandleFunc("POST /admit", r.site.admit)
-	var ctx context.Context
-	ctx, r.cancel = context.WithCancel(context.Background())
-	go func() {
-		defer close(r.done)
-		if err := r.Serve(ctx, &http.Server{Handler: mux, ErrorLog: log.New(&r.logs, "", 0)}, listener); err != nil {
-			t.Errorf("Serve: %v", err)
-		}
-	}()
-	r.site.balancer.Add(r.address, func() bool { return r.routed.Load() || r.Ready() == nil })
-	t.Cleanup(func() {
-		r.site.balancer.Cut(r.address)
-		r.stop()
-		logs := r.logs.String()
-		if strings.Contains(logs, "PRIVATE KEY") || tokenPattern.MatchString(logs) {
-			t.Errorf("%s logged a secret", r.options.Identity)
-		}
-		if t.Failed() {
-			t.Logf("%s:\n%s", r.options.Identity, logs[max(0, len(logs)-4000):])
-		}
-	})
-	return r
-}
-
-func (r *replica) stop() {
-	r.cancel()
-	<-r.done
-}
-
-// kill gives the replica no chance to say goodbye, and returns the number of
-// connections that it cut.
-func (r *replica) kill() int {
-	r.dead.Store(true)
-	cut := r.site.balancer.Cut(r.address)
-	r.cancel()
-	return cut
-}
-
-func (r *replica) ready() *replica {
-	r.site.t.Helper()
-	testenv.Eventually(r.site.t, r.Ready)
-	return r
-}
-
-func (r *replica) servedChain() bundle {
-	return chainOf(must(r.source.certificate())(r.site.t))
-}
-
-func metric(t testing.TB, g prometheus.Gatherer, name string, labelValues ...string) (sum float64) {
-	for _, family := range must(g.Gather())(t) {
-		for _, m := range family.GetMetric() {
-			var have []string
-			for _, l := range m.GetLabel() {
-				have = append(have, l.GetValue())
-			}
-			if family.GetName() == name && !slices.ContainsFunc(labelValues, func(v string) bool { return !slices.Contains(have, v) }) {
-				sum += m.GetGauge().GetValue() + m.GetCounter().GetValue()
-			}
-		}
-	}
-	return sum
-}
-
-func (r *replica) awaitMetric(name string, labelValues ...string) {
-	r.site.t.Helper()
-	testenv.Eventually(r.site.t, func() error {
-		return equal(fmt.Sprint(name, labelValues, " is set"), metric(r.site.t, r.registry, name, labelValues...) > 0, true)
-	})
-}
-
 // run installs the configuration, starts replicas together and waits until they admit.
 func (s *site) run(n int) []*replica {
 	s.t.Helper()
@@ -425,82 +281,4 @@ func (s *site) awaitEvent(reason, text string) {
 		}
 		return fmt.Errorf("no Event %s with %q among %q", reason, text, seen)
 	})
-}
-
-// traffic is a bounded, paced stream of writes through the webhook.
-type traffic struct {
-	site     *site
-	admitted atomic.Int64
-	calls    int64
-	stop     func()
-
-	mu       sync.Mutex
-	failures []failure
-}
-
-type failure struct {
-	err        error
-	start, end time.Time
-}
-
-func (s *site) traffic(perSecond int) *traffic {
-	const writers, mostWrites = 4, 50_000
-	ctx, cancel := context.WithCancel(context.Background())
-	var running sync.WaitGroup
-	tick := time.NewTicker(time.Second / time.Duration(perSecond))
-	tr := &traffic{site: s, calls: s.calls.Load(), stop: func() { cancel(); running.Wait(); tick.Stop() }}
-	for range writers {
-		running.Go(func() {
-			for range mostWrites / writers {
-				select {
-				case <-ctx.Done():
-					return
-				case <-tick.C:
-				}
-				start := time.Now()
-				if err := s.write(); err != nil {
-					tr.mu.Lock()
-					tr.failures = append(tr.failures, failure{err, start, time.Now()})
-					tr.mu.Unlock()
-				} else {
-					tr.admitted.Add(1)
-				}
-			}
-		})
-	}
-	s.t.Cleanup(tr.stop)
-	return tr
-}
-
-// awaitWrites fails only if the writes stop coming.
-func (tr *traffic) awaitWrites(total int64) {
-	tr.site.t.Helper()
-	for n := tr.admitted.Load(); n < total; n = tr.admitted.Load() {
-		testenv.Eventually(tr.site.t, func() error { return equal("more writes", tr.admitted.Load() > n, true) })
-	}
-}
-
-func (tr *traffic) finish() []failure {
-	tr.site.t.Helper()
-	tr.awaitWrites(tr.admitted.Load() + 10)
-	tr.stop()
-	if calls := tr.site.calls.Load() - tr.calls; calls < tr.admitted.Load() {
-		tr.site.t.Errorf("%d writes passed, but the webhook saw only %d", tr.admitted.Load(), calls)
-	}
-	return tr.failures
-}
-
-func (tr *traffic) finishWithoutFailure() {
-	tr.site.t.Helper()
-	if failures := tr.finish(); len(failures) > 0 {
-		tr.site.t.Errorf("%d writes failed and %d passed; the first: %v", len(failures), tr.admitted.Load(), failures[0].err)
-	}
-}
-
-// holds fails the test if the condition stops being true within d.
-func holds(t *testing.T, d time.Duration, condition func() error) {
-	t.Helper()
-	for end := time.Now().Add(d); time.Now().Before(end); time.Sleep(250 * time.Millisecond) {
-		check(t, condition())
-	}
 }
