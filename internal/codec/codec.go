@@ -4,6 +4,9 @@
 // ignored, and whole numbers in interface values are int64. It exists because decoding with a
 // general library costs more than all the rest of an admission request.
 //
+// It refuses two things that Kubernetes accepts: nesting past MaxDepth, and a quantity so long or with
+// such an exponent that parsing it would hold a processor for minutes.
+//
 // Everything here is safe for concurrent use.
 package codec
 

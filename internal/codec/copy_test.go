@@ -115,7 +115,7 @@ func TestCloneIgnoresAnInheritedDeepCopy(t *testing.T) {
 	checkCopy(t, original)
 	want := encoding(t, original)
 	clone := codec.Clone[codec.Object](original).(*everything)
-	if clone.Addr != original.Addr || clone.StdTime != original.StdTime { //nolint:staticcheck // The zone must be the very same.
+	if clone.Addr != original.Addr || clone.StdTime != original.StdTime {
 		t.Error("values that are compared by address were copied")
 	}
 	clone.Big.SetInt64(2)

@@ -229,12 +229,12 @@ func (d *decoder) name(i int) (name []byte, next int) {
 }
 
 func (d *decoder) failedIn(name []byte) int {
-	d.err.inMember(string(name))
+	d.err = d.err.inMember(string(name))
 	return failed
 }
 
 func (d *decoder) failedAt(index int) int {
-	d.err.inElement(index)
+	d.err = d.err.inElement(index)
 	return failed
 }
 

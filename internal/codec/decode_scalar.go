@@ -206,14 +206,27 @@ func (d *decoder) custom(t *plan, p unsafe.Pointer, i int) int {
 }
 
 func (d *decoder) quantity(i int) (resource.Quantity, int) {
-	if text, end := d.plainText(i); end >= 0 {
+	if text, end := d.plainText(i); end >= 0 && !isAbsurd(text) {
 		if q, err := resource.ParseQuantity(strings.TrimSpace(d.keep(text))); err == nil {
 			return q, end
 		}
 	}
 	q := new(resource.Quantity)
+	if end := scan.Value(d.data, i, d.depth); end >= 0 && isAbsurd(d.data[i:end]) {
+		return *q, d.fail("a quantity may have at most 1000 characters and an exponent of 4 digits")
+	}
 	end := d.byMethod(planOf(reflect.TypeFor[resource.Quantity]()), unsafe.Pointer(q), i)
 	return *q, end
+}
+
+// isAbsurd finds the quantities that ParseQuantity would work on for minutes, such as 1e-999999999.
+func isAbsurd(text []byte) bool {
+	const maxLength, maxExponentDigits = 1000, 4
+	if len(text) <= maxExponentDigits+1 {
+		return false
+	}
+	e := bytes.LastIndexAny(text, "eE")
+	return len(text) > maxLength || e >= 0 && len(bytes.Trim(text[e+1:], `+-" `)) > maxExponentDigits
 }
 
 // byMethod hands the method a copy, in case it keeps its argument.

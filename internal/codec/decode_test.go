@@ -29,7 +29,7 @@ func decodeAsKubernetes[T any](t fataler, data []byte) *T {
 	buffer := bytes.Clone(data)
 	err := codec.Unmarshal(buffer, got, codec.Options{ManagedFields: true})
 	clear(buffer) // as the next request would
-	if err != nil && strings.Contains(err.Error(), "levels deep") {
+	if err != nil && (strings.Contains(err.Error(), "levels deep") || strings.Contains(err.Error(), "a quantity may have")) {
 		return nil
 	}
 	if wantErr := kjson.UnmarshalCaseSensitivePreserveInts(data, want); (err == nil) != (wantErr == nil) {
@@ -233,6 +233,19 @@ func TestNestingIsLimited(t *testing.T) {
 			err := codec.Decode(nest(depth), new(everything), codec.Options{})
 			if err == nil || !strings.HasSuffix(err.Error(), "nested more than 1000 levels deep") || len(err.Error()) > 300 {
 				t.Errorf("%s at depth %d: got %v", member, depth, err)
+			}
+		}
+	}
+}
+
+func TestQuantitiesThatWouldTakeMinutesAreRefused(t *testing.T) {
+	for value, refused := range map[string]bool{
+		`"1e-999999999"`: true, `1E-999999999`: true, `" 1.5e+99999 "`: true, `"` + strings.Repeat("9", 1001) + `"`: true,
+		`"1e-9999"`: false, `"1000000Ei"`: false, `1.5e300`: false,
+	} {
+		for _, data := range []string{`{"quantity":` + value + `}`, `{"limits":{"cpu":` + value + `}}`} {
+			if err := codec.Decode([]byte(data), new(everything), codec.Options{}); (err != nil) != refused {
+				t.Errorf("%.60s: got %v", data, err)
 			}
 		}
 	}

@@ -33,7 +33,7 @@ type everything struct {
 	String   string  `json:"string,omitempty"`
 	Shadow   string  `json:"shadow"`
 	Ignored  string  `json:"-"`
-	Dash     string  `json:"-,"`
+	Dash     string  `json:"-,"` //nolint:staticcheck // The key is meant to be a dash.
 	Unicode  string  `json:"größe,omitempty"`
 	internal []string
 
