@@ -29,6 +29,7 @@ func New(name string, options ...AppOption) *App {
 		o.applyToApp(a.declared())
 	}
 	caches.WarmForAdmission(a.declared())
+	declarePolicy(a.declared(), decl.Caller())
 	return a
 }
 

@@ -28,6 +28,9 @@ type benchmark struct {
 
 var benchmarks = []benchmark{
 	{"admission", "CPU, latency and memory of a webhook, beside controller-runtime and Pepr", admissionBenchmark},
+	{"check", "objects a second that check handles", checkBenchmark},
+	{"exemptions", "the cost of an exempted request with 1,000 exemptions loaded", exemptionsBenchmark},
+	{"scan", "memory of a scan of 20,000 Pods", scanBenchmark},
 	{"cache", "memory and read time of cached objects, beside controller-runtime", cacheBenchmark},
 }
 

@@ -55,7 +55,7 @@ func Admit[T any](t testing.TB, app *pintle.App, object *T, options ...AdmitOpti
 	t.Helper()
 	resolve(t, app)
 	s := newSettings(options)
-	checker := s.checker(t, app)
+	checker := s.checker(t, app, check.Options{Previews: true})
 	defer checker.Close()
 	request, err := s.request(declared(app), object)
 	var a *check.Admission
@@ -77,9 +77,9 @@ func resolve(t testing.TB, app *pintle.App) {
 	}
 }
 
-func (s *settings) checker(t testing.TB, app *pintle.App, more ...[]byte) *check.Checker {
+func (s *settings) checker(t testing.TB, app *pintle.App, options check.Options) *check.Checker {
 	t.Helper()
-	options := check.Options{Log: testLogger(t), Objects: more}
+	options.Log = testLogger(t)
 	for _, object := range s.with {
 		document, err := stored(declared(app), object, s.namespace)
 		if err != nil {
@@ -90,6 +90,9 @@ func (s *settings) checker(t testing.TB, app *pintle.App, more ...[]byte) *check
 	checker, err := check.New(declared(app), options)
 	if err != nil {
 		t.Fatal(err)
+	}
+	for _, problem := range checker.Policy.Problems() {
+		t.Log(problem)
 	}
 	return checker
 }

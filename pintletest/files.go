@@ -24,15 +24,15 @@ func AdmitFiles(t testing.TB, app *pintle.App, path string, options ...AdmitOpti
 	s := newSettings(options)
 	documents := readFiles(t, path)
 	resolve(t, app)
-	checker := s.checker(t, app, check.AllStored(declared(app), documents, s.namespace)...)
+	inputs := check.Prepare(declared(app), documents, s.namespace)
+	checker := s.checker(t, app, check.Options{Objects: check.Objects(inputs)})
 	defer checker.Close()
 	var results []FileResult
-	for _, d := range documents {
-		report, err := checker.Document(t.Context(), d, check.Requester{Namespace: s.namespace, User: s.user})
+	for report, err := range checker.Each(t.Context(), inputs, s.user) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		results = append(results, FileResult{resultOf[unstructured.Unstructured](t, report.Admission), d.File, d.Line})
+		results = append(results, FileResult{resultOf[unstructured.Unstructured](t, report.Admission), report.File, report.Line})
 	}
 	return results
 }

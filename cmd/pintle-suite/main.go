@@ -12,7 +12,7 @@ import (
 func main() { newApp().Main() }
 
 func newApp() *pintle.App {
-	app := pintle.New("pintle-suite")
+	app := pintle.New("pintle-suite", pintle.LiveModes())
 	var names []string
 	register := map[string]func() error{}
 	for _, m := range modules {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -19,6 +20,7 @@ import (
 	"github.com/pintle-dev/pintle/internal/kinds"
 	"github.com/pintle-dev/pintle/internal/offline"
 	"github.com/pintle-dev/pintle/internal/patch"
+	"github.com/pintle-dev/pintle/internal/policy"
 )
 
 // Options set up a Checker.
@@ -28,14 +30,19 @@ type Options struct {
 	// Objects stand in for the cluster's. They are JSON, with their namespaces filled in.
 	Objects [][]byte
 	Log     *slog.Logger
+	// Previews gives a workload the warnings that a cluster would. Leave it off to judge its Pod instead.
+	Previews bool
 }
 
 // Checker judges objects offline. It is safe for concurrent use.
 type Checker struct {
+	Policy *policy.Policy
 	app    *decl.App
 	env    *env.Env
 	engine *admission.Engine
 
+	// onCluster says that the objects are real, so that nothing may be written.
+	onCluster   bool
 	rulesByKind map[schema.GroupKind][]*decl.Rule
 }
 
@@ -52,13 +59,26 @@ func New(app *decl.App, options Options) (*Checker, error) {
 	if e.Log == nil {
 		e.Log = slog.New(slog.DiscardHandler)
 	}
-	c := &Checker{app, e, admission.New(app, e, admission.Options{Verify: true, Trace: true}), map[schema.GroupKind][]*decl.Rule{}}
+	p := policy.FromObjects(app, install.Namespace, options.Objects)
+	return newChecker(app, e, p, admission.Options{Policy: p, Verify: true, Trace: true, SkipPreviews: !options.Previews}), nil
+}
+
+// OnCluster returns a checker whose rules read e's cluster, and leave no trace in it or in the app's
+// hooks, logs and metrics. applied is p, or p with some modes changed.
+func OnCluster(app *decl.App, e *env.Env, p *policy.Policy, applied admission.Policy) *Checker {
+	c := newChecker(app, e, p, admission.Options{Policy: applied, Trace: true, SkipPreviews: true, Rehearsal: true})
+	c.onCluster = true
+	return c
+}
+
+func newChecker(app *decl.App, e *env.Env, p *policy.Policy, options admission.Options) *Checker {
+	c := &Checker{Policy: p, app: app, env: e, engine: admission.New(app, e, options), rulesByKind: map[schema.GroupKind][]*decl.Rule{}}
 	for _, r := range app.Rules {
-		if kind := r.Resource.GVK().GroupKind(); r.Subresource == "" {
+		if kind := r.Resource.GVK().GroupKind(); r.Subresource == "" && !r.Preview {
 			c.rulesByKind[kind] = append(c.rulesByKind[kind], r)
 		}
 	}
-	return c, nil
+	return c
 }
 
 // Close releases what handlers used.
@@ -69,12 +89,18 @@ type Admission struct {
 	*admission.Result
 	// Object is what would be stored.
 	Object []byte
+	// Pod is the same for the Pod that the object would make, once AddPod has found one.
+	Pod []byte
 	// Unstable lists the mutators that change their own output again.
 	Unstable []string
 }
 
 // Admit runs the mutators and then the validators. The request's objects must have their defaults.
 func (c *Checker) Admit(ctx context.Context, request *admission.Request) (*Admission, error) {
+	if c.onCluster {
+		request = withObject(request, request.Object)
+		request.DryRun = true
+	}
 	first, object, err := c.mutate(ctx, request, request.Object)
 	if err != nil {
 		return nil, err
@@ -83,7 +109,8 @@ func (c *Checker) Admit(ctx context.Context, request *admission.Request) (*Admis
 	if !a.Allowed() {
 		return a, nil
 	}
-	if len(first.Patch) > 0 {
+	warnOfOverwrites(a.Result)
+	if len(first.Patch) > 0 && !c.onCluster {
 		if err := c.mutateAgain(ctx, request, a); err != nil {
 			return nil, err
 		}
@@ -140,6 +167,25 @@ func (c *Checker) mutateAgain(ctx context.Context, request *admission.Request, a
 		}
 	}
 	return nil
+}
+
+// warnOfOverwrites points out mutators that undo each other, where only their order decides the result.
+func warnOfOverwrites(r *admission.Result) {
+	within := func(inner, outer string) bool { return strings.HasPrefix(inner+"/", outer+"/") }
+	for i, later := range r.Decisions {
+		for _, earlier := range r.Decisions[:i] {
+			if later.Outcome != admission.Changed || earlier.Outcome != admission.Changed {
+				continue
+			}
+			for _, op := range later.Patch {
+				if op.Op != "add" && slices.ContainsFunc(earlier.Patch, func(first patch.Operation) bool {
+					return first.Op != "remove" && (within(op.Path, first.Path) || within(first.Path, op.Path))
+				}) {
+					r.Warnings = append(r.Warnings, fmt.Sprintf("%s overwrites %s, which %s set", later.Rule.ID, op.Path, earlier.Rule.ID))
+				}
+			}
+		}
+	}
 }
 
 func objectNamespace(r *admission.Request) string {

@@ -11,11 +11,9 @@ import (
 
 	"github.com/pintle-dev/pintle/internal/admission"
 	"github.com/pintle-dev/pintle/internal/caches"
-	"github.com/pintle-dev/pintle/internal/codec"
 	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/internal/kinds"
 	"github.com/pintle-dev/pintle/internal/objfile"
-	"github.com/pintle-dev/pintle/internal/offline"
 )
 
 // Requester is who creates the documents, and where those without a namespace go.
@@ -35,44 +33,22 @@ type Report struct {
 	Kind, Namespace, Name string
 }
 
-// AllStored returns the documents as the cluster would hold them, before any rule has run.
-// One that is not valid is left out here, and reported when it is judged.
-func AllStored(app *decl.App, documents []objfile.Document, defaultNamespace string) [][]byte {
-	var objects [][]byte
-	for _, d := range documents {
-		if object, _, err := stored(app, d, defaultNamespace); err == nil {
-			objects = append(objects, object)
-		}
-	}
-	return objects
-}
-
-func stored(app *decl.App, d objfile.Document, defaultNamespace string) (object []byte, namespace string, err error) {
-	if resource, _ := app.ResourceByKind(schema.FromAPIVersionAndKind(d.APIVersion, d.Kind)); !resource.ClusterScoped {
-		namespace = cmp.Or(d.Namespace, defaultNamespace, "default")
-	}
-	object, err = offline.Default(d.JSON, namespace)
-	return object, namespace, err
-}
-
-// Document judges the creation of a document, and of the Pod that it would make.
-// An error is an *objfile.Error: the document is at fault, not a rule.
-func (c *Checker) Document(ctx context.Context, d objfile.Document, by Requester) (*Report, error) {
-	report, err := c.document(ctx, d, by)
+func (c *Checker) judge(ctx context.Context, in Input, user authenticationv1.UserInfo) (*Report, error) {
+	report, err := c.document(ctx, in, user)
 	if err != nil {
-		return nil, &objfile.Error{File: d.File, Line: d.Line, Err: fmt.Errorf("%s %s: %w", d.Kind, cmp.Or(d.Name, d.GenerateName), err)}
+		return nil, &objfile.Error{File: in.File, Line: in.Line, Err: fmt.Errorf("%s %s: %w", in.Kind, cmp.Or(in.Name, in.GenerateName), err)}
 	}
 	return report, nil
 }
 
-func (c *Checker) document(ctx context.Context, d objfile.Document, by Requester) (*Report, error) {
+func (c *Checker) document(ctx context.Context, d Input, user authenticationv1.UserInfo) (*Report, error) {
+	if d.err != nil {
+		return nil, d.err
+	}
 	gvk := schema.FromAPIVersionAndKind(d.APIVersion, d.Kind)
 	resource, _ := c.app.ResourceByKind(gvk)
-	object, namespace, err := stored(c.app, d, by.Namespace)
-	if err != nil {
-		return nil, err
-	}
-	request := &admission.Request{Kind: gvk, Resource: resource.GVR(), Namespace: namespace, Name: d.Name, Operation: decl.Create, User: by.User, Object: object}
+	object, namespace := d.object, d.namespace
+	request := &admission.Request{Kind: gvk, Resource: resource.GVR(), Namespace: namespace, Name: d.Name, Operation: decl.Create, User: user, Object: object}
 	if resource == kinds.Namespaces {
 		request.Namespace = d.Name
 	}
@@ -84,8 +60,8 @@ func (c *Checker) document(ctx context.Context, d objfile.Document, by Requester
 		return nil, err
 	}
 	c.warnOfOtherVersions(gvk, a)
-	if err := c.addPod(ctx, a, d.Kind, namespace); err != nil {
-		return nil, fmt.Errorf("the Pod that it would make: %w", err)
+	if err := c.AddPod(ctx, a); err != nil {
+		return nil, err
 	}
 	return &Report{Admission: a, File: d.File, Line: d.Line, Kind: d.Kind, Namespace: namespace, Name: cmp.Or(d.Name, d.GenerateName)}, nil
 }
@@ -104,39 +80,19 @@ func (c *Checker) admitValid(ctx context.Context, request *admission.Request) (*
 	return a, nil
 }
 
-// podMakers names the controller that creates a workload's Pods, for rules that filter by user.
-var podMakers = map[string]string{
-	"Deployment": "replicaset-controller", "ReplicaSet": "replicaset-controller", "StatefulSet": "statefulset-controller",
-	"DaemonSet": "daemon-set-controller", "Job": "job-controller", "CronJob": "job-controller",
-	"ReplicationController": "replication-controller",
-}
-
-func (c *Checker) addPod(ctx context.Context, workload *Admission, kind, namespace string) error {
-	pod, isWorkload, err := offline.Pod(workload.Object)
-	if err != nil || !isWorkload {
-		return err
+// AddPod adds to a workload's verdict that of the Pod that it would make. For any other object it does nothing.
+func (c *Checker) AddPod(ctx context.Context, workload *Admission) error {
+	request, err := admission.PodRequest(workload.Object, workload.Summary.Kind.Kind, workload.Summary.Namespace)
+	var a *Admission
+	if request != nil {
+		a, err = c.admitValid(ctx, request)
 	}
-	if pod, err = offline.Default(pod, namespace); err != nil {
-		return err
-	}
-	var named struct {
-		Metadata struct {
-			Name string `json:"name"`
-		} `json:"metadata"`
-	}
-	if err := codec.Unmarshal(pod, &named, codec.Options{}); err != nil {
-		return err
-	}
-	a, err := c.admitValid(ctx, &admission.Request{
-		Kind: kinds.Pods.GVK(), Resource: kinds.Pods.GVR(), Namespace: namespace, Name: named.Metadata.Name, Operation: decl.Create, Object: pod,
-		User: authenticationv1.UserInfo{
-			Username: "system:serviceaccount:kube-system:" + cmp.Or(podMakers[kind], "default"),
-			Groups:   []string{"system:serviceaccounts", "system:serviceaccounts:kube-system", "system:authenticated"},
-		},
-	})
 	if err != nil {
-		return err
+		return fmt.Errorf("the Pod that it would make: %w", err)
+	} else if a == nil {
+		return nil
 	}
+	workload.Pod = a.Object
 	a.Summary, a.Patch = workload.Summary, nil
 	a.Violations = slices.DeleteFunc(a.Violations, func(v decl.Violation) bool { return slices.Contains(workload.Violations, v) })
 	for i := range a.Decisions {

@@ -73,6 +73,7 @@ func Main(ctx context.Context, app *decl.App, args []string) int {
 	flags.StringSliceVar(&g.ignored, "ignore-namespace", nil, "namespaces that no binding sees, besides the declared ones")
 	flags.StringVar(&g.logLevel, "log-level", "", "debug, info, warn or error (default info under run, otherwise warn)")
 	flags.StringVar(&g.logFormat, "log-format", "", "json or text (default json under run, otherwise text)")
+	addPolicyFlags(flags, &app.Policy)
 	for _, command := range commands {
 		root.AddCommand(command(g))
 	}
@@ -106,6 +107,7 @@ func (g *globals) prepare(cmd *cobra.Command) (err error) {
 		return err
 	}
 	klog.SetSlogLogger(g.log)
+	settleModes(cmd, &g.app.Policy)
 	g.install, err = g.app.Resolve(g.namespace, g.ignored)
 	return err
 }

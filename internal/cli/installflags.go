@@ -70,8 +70,12 @@ func carriedFlags(cmd *cobra.Command, args []string) ([]string, error) {
 		if fromEnvironment := os.Getenv(variableOf(f)); values == nil && fromEnvironment != "" {
 			values = []string{fromEnvironment}
 		}
+		name := f.Name
+		if name == modeFlag {
+			name = installedModeFlag
+		}
 		for _, value := range values {
-			carried = append(carried, "--"+f.Name+"="+value)
+			carried = append(carried, "--"+name+"="+value)
 		}
 	})
 	return carried, err

@@ -43,6 +43,7 @@ type App struct {
 	Grants       []Grant
 	Services     []Service
 	CRDs         []CRD
+	Policy       PolicySettings
 	Stores       []Store
 
 	Before []func(context.Context, Summary)

@@ -17,6 +17,7 @@ import (
 	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/internal/env"
 	"github.com/pintle-dev/pintle/internal/leader"
+	"github.com/pintle-dev/pintle/internal/policy"
 	"github.com/pintle-dev/pintle/internal/revision"
 	"github.com/pintle-dev/pintle/internal/serving"
 )
@@ -91,7 +92,7 @@ func Start(ctx context.Context, app *decl.App, config Config) (*Instance, error)
 		App: app.Name, Namespace: install.Namespace, Ignored: install.Ignored, REST: clientConfig(app, config.REST),
 		Log: cmp.Or(config.Log, slog.New(slog.NewJSONHandler(os.Stderr, nil))), Metrics: in.registry,
 	}
-	in.Engine = admission.New(app, in.Env, config.Admission)
+	in.Engine = admission.New(app, in.Env, policy.Serve(app, in.Env, config.Admission))
 	in.router = in.newRouter()
 
 	ctx, cancel := context.WithCancel(env.With(ctx, in.Env))

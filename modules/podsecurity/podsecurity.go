@@ -26,6 +26,13 @@ const (
 	Restricted Level = "restricted"
 )
 
+// The labels that choose a namespace's standard. Where one is absent, its counterpart
+// pod-security.kubernetes.io/enforce or enforce-version counts, and then [Options].
+const (
+	LevelLabel   = "podsecurity.pintle.dev/level"
+	VersionLabel = "podsecurity.pintle.dev/version"
+)
+
 // Options hold for namespaces whose labels do not say otherwise.
 type Options struct {
 	// Level defaults to Baseline.
@@ -49,28 +56,63 @@ func Register(app *pintle.App, options Options) error {
 	}
 
 	c := app.Capability("podsecurity", pintle.Description("The Pod Security Standards"))
-	pods := pintle.When[corev1.Pod](c)
+	// As a filter, this reaches the webhook's selector, so that such a namespace does not depend on the app being up.
+	pods := pintle.When[corev1.Pod](c).WithNamespaceSelector(LevelLabel + "!=" + string(Privileged))
 	if options.Defaults {
-		pods.On(pintle.Create).Mutate("defaults", func(ctx context.Context, r *pintle.Request[corev1.Pod]) error {
-			if fallback.Level == api.LevelRestricted {
+		pods.On(pintle.Create).Mutate("defaults", func(_ context.Context, r *pintle.Request[corev1.Pod]) error {
+			if standardFor(r, fallback).Level == api.LevelRestricted {
 				fillDefaults(&r.Object.Spec)
+			} else {
+				r.Skip("the namespace's level is not restricted")
 			}
 			return nil
 		})
 	}
 	all := policy.DefaultChecks()
 	for _, upstream := range all {
-		check := newCheck(upstream, all)
 		// A new image in a privileged Pod is a new use of the privilege, so old violations are no excuse.
-		pods.On(pintle.Create, pintle.Update).Validate(string(upstream.ID), func(ctx context.Context, r *pintle.Request[corev1.Pod]) error {
-			run := check.at(fallback)
-			if run == nil || r.Operation == pintle.Update && !runsNewCode(r.Object, r.Old()) {
-				return nil
-			}
-			return denials(run, r.Object)
-		}, pintle.StrictUpdates())
+		pods.On(pintle.Create, pintle.Update).
+			Validate(string(upstream.ID), validator(newCheck(upstream, all), fallback), pintle.StrictUpdates(), pintle.WarnOnWorkloads())
 	}
 	return nil
+}
+
+func validator(c check, fallback standard) func(context.Context, *pintle.Request[corev1.Pod]) error {
+	return func(_ context.Context, r *pintle.Request[corev1.Pod]) error {
+		s := standardFor(r, fallback)
+		switch run := c.at(s); {
+		case run == nil:
+			r.Skip("it is not part of the namespace's standard, " + string(s.Level) + ":" + s.Version.String())
+		case r.Operation == pintle.Update && !runsNewCode(r.Object, r.Old()):
+			r.Skip("the update adds no container and changes no image")
+		default:
+			return denials(run, r.Object)
+		}
+		return nil
+	}
+}
+
+// standardFor reads the namespace's labels. As in Kubernetes, one that cannot be read gives the strictest choice.
+func standardFor(r *pintle.Request[corev1.Pod], s standard) standard {
+	label := func(ours, upstream string) (key, value string, found bool) {
+		if value, found = r.NamespaceLabel(ours); found {
+			return ours, value, true
+		}
+		value, found = r.NamespaceLabel(upstream)
+		return upstream, value, found
+	}
+	var err error
+	if key, value, found := label(LevelLabel, api.EnforceLevelLabel); found {
+		if s.Level, err = api.ParseLevel(value); err != nil {
+			r.Warn("the namespace's label %s=%s %v: using restricted", key, value, err)
+		}
+	}
+	if key, value, found := label(VersionLabel, api.EnforceVersionLabel); found {
+		if s.Version, err = api.ParseVersion(value); err != nil {
+			r.Warn("the namespace's label %s=%s %v: using latest", key, value, err)
+		}
+	}
+	return s
 }
 
 // runsNewCode reports whether an update adds a container or changes an image. Kubernetes judges no other.
