@@ -95,8 +95,8 @@ func (s *Store[V]) aboutKey(key string, err error) error {
 }
 
 // Get returns a key's value, or an error that matches [ErrNotFound]. Unless the store is
-// [Cached], it sees every write that has returned, on any replica. A reconciler does not
-// run again when a value that it read changes.
+// [Cached], it sees every write that has returned, on any replica. A reconciler runs again
+// when someone else changes a key that it read, missed or listed.
 func (s *Store[V]) Get(ctx context.Context, key string) (V, error) {
 	var value V
 	err := s.with(ctx, func(values *store.Store) error {

@@ -105,6 +105,39 @@ func TestStoreLosesNoWrite_P4(t *testing.T) {
 	}
 }
 
+func TestAReconcilerFollowsTheKeysThatItRead(t *testing.T) {
+	t.Parallel()
+	app, ns := stateApp(t)
+	c := app.Capability("c", pintle.Namespaces(ns))
+	values, listed := pintle.NewStore[int](c, "values", pintle.Cached()), pintle.NewStore[int](c, "listed")
+	contexts, runs := stateContexts(c), make(chan string, 100)
+	pintle.When[corev1.ServiceAccount](c).InNamespace(ns).WithName("default").Reconcile("follow", func(ctx context.Context, _ *pintle.Run[corev1.ServiceAccount]) error {
+		input, _ := values.Get(ctx, "input")
+		own, _ := values.Get(ctx, "runs")
+		entries, err := listed.List(ctx, "")
+		err = errors.Join(err, values.Set(ctx, "runs", own+1), values.Set(ctx, "unread", own))
+		runs <- fmt.Sprint(own+1, input, len(entries), err)
+		return nil
+	})
+	stateStart(t, app, stateAccount(t, app, ns))
+	ctx := stateReceive(t, "a context", contexts)
+	// The run's number shows any run that its own writes, or the unread key, caused.
+	for i, step := range []struct {
+		change func() error
+		want   string
+	}{
+		{func() error { return nil }, "1 0 0 <nil>"},
+		{func() error { return values.Set(ctx, "input", 7) }, "2 7 0 <nil>"},
+		{func() error { return listed.Set(ctx, "k", 1) }, "3 7 1 <nil>"},
+		{func() error { return values.Delete(ctx, "input") }, "4 0 1 <nil>"},
+	} {
+		stateMust(t, errors.Join(values.Set(ctx, "unread", -i), step.change()))
+		if got := stateReceive(t, "a run", runs); got != step.want {
+			t.Fatalf("the run saw %q, want %q", got, step.want)
+		}
+	}
+}
+
 func TestOnlyACachedStoreHoldsBackReadiness(t *testing.T) {
 	t.Parallel()
 	start := func(options ...pintle.StoreOption) (*runner.Instance, *faultproxy.Proxy, func()) {

@@ -16,6 +16,8 @@ type Tracker interface {
 	Hold(Source) (*informer.Informer, error)
 	Got(s Source, namespace, name string, item *informer.Item, err error)
 	Listed(s Source, query informer.Query, items []*informer.Item, err error)
+	// Changed says that the run itself wrote this version of an object.
+	Changed(s Source, namespace, name, version string)
 	// Unwatchable says that the run missed something that no watch will announce.
 	Unwatchable()
 	// SawSecret is given each Secret that the run read, to keep its values out of the status.

@@ -168,6 +168,16 @@ func (r *Run) wrote(s caches.Source, object key, version string) {
 	}
 }
 
+// Changed implements caches.Tracker. It adds no dependency on an object that the run did not read.
+func (r *Run) Changed(s caches.Source, namespace, name, version string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	f, object := r.feedOf(s), key{Namespace: namespace, Name: name}
+	if _, read := r.seen[seenKey{f, object}]; f != nil && (read || slices.ContainsFunc(r.reads.lists, func(l listRead) bool { return l.feed == f })) {
+		r.saw(f, object, version, true)
+	}
+}
+
 // saw keeps the first version that was read, since the run may have acted on it.
 func (r *Run) saw(f *feed, object key, version string, replace bool) {
 	i, known := r.seen[seenKey{f, object}]

@@ -6,6 +6,11 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/pintle-dev/pintle/internal/caches"
+	"github.com/pintle-dev/pintle/internal/decl"
+	"github.com/pintle-dev/pintle/internal/kinds"
 )
 
 // cache follows the Secrets of one store.
@@ -18,6 +23,25 @@ type cache interface {
 }
 
 var errClosed = errors.New("the app has stopped")
+
+// sourceOf describes a watch of a store's metadata.
+func sourceOf(name string, match labels.Set) caches.Source {
+	secrets, _ := kinds.ByKind(secretKind)
+	return caches.Source{Resource: secrets, Handle: &decl.Handle{
+		Target: decl.Target{Resource: secrets, Type: decl.Metadata}, Access: decl.Reads,
+		Site: decl.Site{File: "store " + name}, InAppNamespace: true, Labels: match.String(),
+	}}
+}
+
+// wrote tells the caches, and the reconcile that made it, of a write.
+func (s *Store) wrote(ctx context.Context, secret *corev1.Secret, deleted bool) {
+	s.client.backend.saw(secret, deleted)
+	version := secret.ResourceVersion
+	if deleted {
+		version = ""
+	}
+	s.source.Wrote(ctx, secret.Namespace, secret.Name, version)
+}
 
 // Ready starts the store's cache and waits until it is complete.
 func (s *Store) Ready(ctx context.Context) (err error) {
@@ -35,6 +59,10 @@ func (s *Store) GetCached(ctx context.Context, key string) (value []byte, err er
 	defer s.finish("get_cached", key, time.Now(), &err)
 	if err := Check(key, nil); err != nil {
 		return nil, err
+	}
+	// A cache that lags the reconcile's own watch would hide a change for good.
+	if s.source.Depend(ctx, s.client.namespace, s.secretName(key)) {
+		return s.getLive(ctx, key)
 	}
 	c, err := s.client.backend.cache(s.labels)
 	if err != nil {

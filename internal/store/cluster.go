@@ -25,26 +25,34 @@ func InCluster(config *rest.Config, namespace, app string, o Options) (*Client, 
 	if namespace == "" {
 		return nil, errors.New("the store needs the app's namespace")
 	}
-	informers, err := informer.New(config, informer.Options{Logger: o.Log})
+	direct := rest.CopyConfig(config)
+	direct.ContentType, direct.AcceptContentTypes = runtime.ContentTypeProtobuf, ""
+	direct.QPS, direct.RateLimiter = -1, nil             // the API server's own fairness applies
+	direct.WarningHandlerWithContext = rest.NoWarnings{} // another party's warning can quote the value
+	api, err := core.NewForConfig(direct)
 	if err != nil {
 		return nil, err
 	}
-	config = rest.CopyConfig(config)
-	config.ContentType, config.AcceptContentTypes = runtime.ContentTypeProtobuf, ""
-	config.QPS, config.RateLimiter = -1, nil             // the API server's own fairness applies
-	config.WarningHandlerWithContext = rest.NoWarnings{} // another party's warning can quote the value
-	client, err := core.NewForConfig(config)
+	b := &cluster{namespace: namespace, secrets: api.Secrets(namespace), informers: o.Informers, shared: o.Informers != nil}
+	if !b.shared {
+		if b.informers, err = informer.New(config, informer.Options{Logger: o.Log}); err != nil {
+			return nil, err
+		}
+	}
+	c, err := newClient(app, b, o)
 	if err != nil {
-		informers.Close()
+		b.close()
 		return nil, err
 	}
-	return newClient(app, &cluster{namespace: namespace, secrets: client.Secrets(namespace), informers: informers}, o)
+	c.namespace = namespace
+	return c, nil
 }
 
 type cluster struct {
 	namespace string
 	secrets   core.SecretInterface
 	informers *informer.Manager
+	shared    bool     // the informers are the app's to close
 	caches    sync.Map // store label to clusterCache
 }
 
@@ -79,7 +87,11 @@ func (c *cluster) saw(s *corev1.Secret, deleted bool) {
 	}
 }
 
-func (c *cluster) close() { c.informers.Close() }
+func (c *cluster) close() {
+	if !c.shared {
+		c.informers.Close()
+	}
+}
 
 func (c *cluster) cache(match map[string]string) (cache, error) {
 	if known, ok := c.caches.Load(match[storeLabel]); ok {

@@ -23,7 +23,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/pintle-dev/pintle/informer"
+	"github.com/pintle-dev/pintle/internal/caches"
 	"github.com/pintle-dev/pintle/internal/env"
+	"github.com/pintle-dev/pintle/internal/kube"
 	"github.com/pintle-dev/pintle/internal/leader"
 )
 
@@ -57,22 +59,25 @@ type backend interface {
 	close()
 }
 
-// Options holds what a Client reports to. The zero value reports nothing.
+// Options holds what a Client shares with its app. The zero value works.
 type Options struct {
 	Log     *slog.Logger
 	Metrics prometheus.Registerer
+	// Informers runs the caches, and stays open after Close. If it is nil, the client has its own.
+	Informers *informer.Manager
 }
 
 // Client reaches all stores of one app. It is safe for concurrent use, and does
 // no I/O until it is used.
 type Client struct {
-	app     string
-	backend backend
-	metrics *metrics
-	writer  string // tells this client's writes from all others
-	writes  atomic.Uint64
-	locks   keyLocks
-	stores  sync.Map // name to *Store
+	app       string
+	namespace string
+	backend   backend
+	metrics   *metrics
+	writer    string // tells this client's writes from all others
+	writes    atomic.Uint64
+	locks     keyLocks
+	stores    sync.Map // name to *Store
 }
 
 func newClient(app string, b backend, o Options) (*Client, error) {
@@ -94,7 +99,7 @@ func For(ctx context.Context) (*Client, error) {
 		o := Options{Log: e.Log, Metrics: e.Metrics}
 		if e.REST == nil {
 			c, err = InMemory(e.App, o)
-		} else {
+		} else if o.Informers, err = kube.Informers(e); err == nil {
 			c, err = InCluster(e.REST, e.Namespace, e.App, o)
 		}
 		if err == nil {
@@ -112,13 +117,15 @@ type Store struct {
 	client *Client
 	name   string
 	labels map[string]string
+	source caches.Source // through which reconciles depend on its keys
 }
 
 // Store returns the store of that name, which need not hold anything yet.
 func (c *Client) Store(name string) *Store {
 	s, ok := c.stores.Load(name)
 	if !ok {
-		s, _ = c.stores.LoadOrStore(name, &Store{c, name, map[string]string{appLabel: c.app, storeLabel: digest(name)}})
+		labels := map[string]string{appLabel: c.app, storeLabel: digest(name)}
+		s, _ = c.stores.LoadOrStore(name, &Store{c, name, labels, sourceOf(name, labels)})
 	}
 	return s.(*Store)
 }
@@ -145,6 +152,7 @@ func Check(key string, value []byte) error {
 // Get reads a value from the API server.
 func (s *Store) Get(ctx context.Context, key string) (value []byte, err error) {
 	defer s.finish("get", key, time.Now(), &err)
+	s.source.Depend(ctx, s.client.namespace, s.secretName(key))
 	return s.getLive(ctx, key)
 }
 
@@ -216,6 +224,7 @@ func (s *Store) Clear(ctx context.Context) (err error) {
 // List returns the entries whose keys start with prefix, sorted by key, as they were at one moment.
 func (s *Store) List(ctx context.Context, prefix string) (entries []Entry, err error) {
 	defer s.finish("list", "", time.Now(), &err)
+	s.source.Depend(ctx, s.client.namespace, "")
 	return s.client.collect(ctx, s.labels, prefix)
 }
 

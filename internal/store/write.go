@@ -50,7 +50,7 @@ func (s *Store) swap(ctx context.Context, key string, change func([]byte, bool) 
 			return err
 		}
 		if old.holds(value) {
-			s.client.backend.saw(old.secret, false)
+			s.wrote(ctx, old.secret, false)
 			return nil
 		}
 		if applied, err := s.commit(ctx, old, key, value); applied || err != nil {
@@ -89,7 +89,7 @@ func (s *Store) commit(ctx context.Context, old record, key string, value []byte
 	stale := apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || old.secret != nil && apierrors.IsNotFound(err)
 	switch {
 	case err == nil:
-		s.client.backend.saw(stored, false)
+		s.wrote(ctx, stored, false)
 		return true, nil
 	case !doubt && stale:
 		return false, nil
@@ -106,7 +106,7 @@ func (s *Store) commit(ctx context.Context, old record, key string, value []byte
 	log := now.writes()
 	switch {
 	case slices.Contains(log, w):
-		s.client.backend.saw(now.secret, false)
+		s.wrote(ctx, now.secret, false)
 		return true, nil
 	case now.secret == nil || old.secret != nil && now.secret.UID != old.secret.UID:
 		return false, fmt.Errorf("%w: its reply was lost, and the key was deleted meanwhile", ErrUnknownOutcome)
@@ -141,7 +141,7 @@ func (s *Store) remove(ctx context.Context, r record) error {
 		r = now
 	}
 	if r.secret != nil {
-		s.client.backend.saw(r.secret, true)
+		s.wrote(ctx, r.secret, true)
 	}
 	return nil
 }
