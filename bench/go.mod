@@ -120,3 +120,6 @@ require (
 )
 
 replace github.com/pintle-dev/pintle => ../
+
+// One of Pepr's dependencies holds a Go package.
+ignore node_modules
