@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -253,6 +254,33 @@ func TestAServerThatFailsShowsItsLog(t *testing.T) {
 	}
 	if left, _ := os.ReadDir(dir); len(left) > 0 {
 		t.Errorf("left behind: %v", left)
+	}
+}
+
+func TestTwoFirstUsesShareOneBuild(t *testing.T) {
+	cache := t.TempDir()
+	for name, value := range map[string]string{
+		"PINTLE_CACHE_DIR": cache, "KUBEBUILDER_ASSETS": "", "GOFLAGS": "-mod=vendor", "GOOS": "plan9", "GOWORK": "/no/such/go.work",
+	} {
+		t.Setenv(name, value)
+	}
+	var progress [2]strings.Builder
+	var errs [2]error
+	var both sync.WaitGroup
+	for i := range progress {
+		both.Go(func() { errs[i] = Prepare(t.Context(), &progress[i]) })
+	}
+	both.Wait()
+	must(t, errors.Join(errs[:]...))
+	said := progress[0].String() + progress[1].String()
+	for _, want := range []string{"Expect about", "Built the control plane", "Waiting for another process"} {
+		if strings.Count(said, want) != 1 {
+			t.Errorf("want %q once in:\n%s", want, said)
+		}
+	}
+	out, err := exec.Command(filepath.Join(cache, "controlplane-"+Version+"-"+sourceKey(), "controlplane"), apiServer, "--version").Output()
+	if !strings.Contains(string(out), Version) {
+		t.Errorf("the program said %q, %v", out, err)
 	}
 }
 
