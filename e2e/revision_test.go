@@ -188,6 +188,10 @@ func TestTheDefaultTakesBackTheNamespacesOfADeletedRevision(t *testing.T) {
 	base.deploy()
 	v3.deploy()
 	l.awaitRouting(base, "base", "base", "v3", "base", "base")
+	testenv.Eventually(t, func() error {
+		c := trustMust(l.kube.AdmissionregistrationV1().ValidatingWebhookConfigurations().Get(t.Context(), l.name, metav1.GetOptions{}))(t)
+		return trustEqual("the write was repeated", c.Annotations["pintle.dev/echo"] != "", true)
+	})
 	base.apply(webhooktrust.Credentials{}) // resets the default's selectors
 	l.awaitRouting(base, "base", "base", "v3", "base", "base")
 	trustCheck(t, l.kube.AdmissionregistrationV1().ValidatingWebhookConfigurations().Delete(t.Context(), v3.plan.ID.Configuration(), metav1.DeleteOptions{}))
@@ -243,6 +247,14 @@ func TestAfterAHandoverAQuietMinuteCostsOnlyLeaseRenewals_A21(t *testing.T) {
 			return trustEqual("first starts finished", len(events.Items), 1)
 		})
 	}
+	// The handover's last writes are repeated a second later.
+	writes, changed := -1, time.Now()
+	testenv.Eventually(t, func() error {
+		if n := revisionWrites(base, v2); n != writes {
+			writes, changed = n, time.Now()
+		}
+		return trustEqual("the writes have ended", time.Since(changed) > 5*time.Second, true)
+	})
 	// A managed control plane adds a selector term of its own.
 	configurations := l.kube.AdmissionregistrationV1().ValidatingWebhookConfigurations()
 	edited := trustMust(configurations.Patch(t.Context(), l.name, types.JSONPatchType,

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -179,11 +180,21 @@ func (s *site) run(n int) []*replica {
 	for _, r := range replicas {
 		r.ready()
 	}
+	s.awaitEcho(replicas...)
 	s.awaitAdmission()
 	if !s.options.supplied() {
 		s.await(func(st Status) bool { return st.Phase == Steady && len(st.Replicas) == n })
 	}
 	return replicas
+}
+
+func (s *site) awaitEcho(replicas ...*replica) {
+	s.t.Helper()
+	testenv.Eventually(s.t, func() error {
+		return equal("the write was repeated", slices.ContainsFunc(replicas, func(r *replica) bool {
+			return metric(s.t, r.registry, "pintle_trust_target_writes_total", "echo") > 0
+		}), true)
+	})
 }
 
 func (s *site) admit(w http.ResponseWriter, r *http.Request) {

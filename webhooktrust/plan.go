@@ -1,6 +1,7 @@
 package webhooktrust
 
 import (
+	"bytes"
 	"crypto/x509"
 	"encoding/base64"
 	"slices"
@@ -65,6 +66,15 @@ func (g goal) bundleFor(have bundle, now time.Time) (_ bundle, changed bool) {
 		return have, false
 	}
 	return bundle{}.with(kept.unexpired(now)...).with(wanted...), true
+}
+
+// respell returns a change to the bytes of a bundle that leaves its meaning alone.
+func respell(e entry) operation {
+	data, cut := bytes.CutSuffix(e.caBundle, []byte("\n\n"))
+	if !cut {
+		data = slices.Clone(e.caBundle)
+	}
+	return operation{"add", e.pointer + "/caBundle", base64.StdEncoding.EncodeToString(append(data, '\n'))}
 }
 
 // heldBy reports whether every entry of v trusts the whole bundle.

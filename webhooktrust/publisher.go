@@ -29,6 +29,8 @@ const (
 	writeEvery = 1500 * time.Millisecond
 	// So many repairs within repeatAfter mean that something keeps undoing them.
 	fightRepairs = 3
+	// echoAfter is how long after a write to a webhook configuration it is repeated.
+	echoAfter = time.Second
 )
 
 // goals tells a publisher what to publish.
@@ -66,6 +68,7 @@ type record struct {
 	// The queue gives a target to one worker at a time, which owns these.
 	reached *goal
 	repairs []time.Time
+	echoAt  time.Time // zero if none is due
 }
 
 // track starts to look after t, or looks at it again.
@@ -230,12 +233,19 @@ func (p *publisher) reconcile(ctx context.Context, t Target, r *record) (TargetS
 			p.queue.AddAfter(t, time.Duration((1-r.limiter.Tokens())*float64(writeEvery))+time.Millisecond)
 			return Stale, nil
 		}
-		if err := p.patch(ctx, v, ops); err != nil {
+		if err := p.patch(ctx, v, ops, "ok"); err != nil {
 			return Stale, err
 		}
 		r.limiter.Allow()
+		p.report.log.Info("patched caBundle", "target", t.String())
 		p.noteRepair(r, v, g)
 		p.changed()
+		if t.Kind == Mutating || t.Kind == Validating {
+			r.echoAt = time.Now().Add(echoAfter)
+		}
+	}
+	if err := p.echo(ctx, v, r); err != nil {
+		return Current, err
 	}
 	if g.unconfirmed {
 		return Stale, fmt.Errorf("%s: cannot read the CA Secret to confirm the bundle", t)
@@ -244,7 +254,27 @@ func (p *publisher) reconcile(ctx context.Context, t Target, r *record) (TargetS
 	return Current, nil
 }
 
-func (p *publisher) patch(ctx context.Context, v view, ops []operation) error {
+// echo writes once more. An API server that compiles one version of a webhook
+// configuration while the next arrives keeps the first until the object changes
+// again, and a quick repair is just such a next version.
+func (p *publisher) echo(ctx context.Context, v view, r *record) error {
+	if r.echoAt.IsZero() {
+		return nil
+	}
+	if wait := time.Until(r.echoAt); wait > 0 {
+		p.queue.AddAfter(v.target, wait)
+		return nil
+	}
+	if i := slices.IndexFunc(v.entries, func(e entry) bool { return len(e.bundle) > 0 }); i >= 0 {
+		if err := p.patch(ctx, v, []operation{respell(v.entries[i])}, "echo"); err != nil {
+			return err
+		}
+	}
+	r.echoAt = time.Time{}
+	return nil
+}
+
+func (p *publisher) patch(ctx context.Context, v view, ops []operation, result string) error {
 	t := v.target
 	// Unlike a failed "test" operation, an old resourceVersion is answered with a conflict.
 	body, err := json.Marshal(append(ops, operation{"replace", "/metadata/resourceVersion", v.object.GetResourceVersion()}))
@@ -255,15 +285,11 @@ func (p *publisher) patch(ctx context.Context, v view, ops []operation) error {
 	defer cancel()
 	p.wrote.Store(true)
 	_, err = p.client.metadata.Resource(t.Kind.resource()).Patch(ctx, t.Name, types.JSONPatchType, body, metav1.PatchOptions{FieldManager: fieldManager})
-	result := "error"
-	switch {
-	case err == nil:
-		result = "ok"
-		p.report.log.Info("patched caBundle", "target", t.String())
-	case apierrors.IsConflict(err):
-		result, err = "conflict", fmt.Errorf("patch %s: %w", t, err)
-	default:
-		err = fmt.Errorf("patch %s: %w", t, err)
+	if err != nil {
+		result, err = "error", fmt.Errorf("patch %s: %w", t, err)
+	}
+	if apierrors.IsConflict(err) {
+		result = "conflict"
 	}
 	p.metrics.writes.WithLabelValues(string(t.Kind), t.Name, result).Inc()
 	return err

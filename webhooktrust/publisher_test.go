@@ -155,9 +155,9 @@ func TestOnlyTheBundleOfOwnEntriesChanges_A21_Fault5_Fault6(t *testing.T) {
 		{"op":"move","from":"/webhooks/2","path":"/webhooks/1"}]`)
 	want := s.live()
 	release()
-	r.ready()
+	s.awaitEcho(r.ready())
 	own := must(ReadCredentials(t.Context(), s.admin, s.options))(t).CABundle
-	want.Webhooks[0].ClientConfig.CABundle = append(bundle{foreign}.pem(), own...)
+	want.Webhooks[0].ClientConfig.CABundle = slices.Concat(bundle{foreign}.pem(), own, []byte("\n"))
 	want.Webhooks[2].ClientConfig.CABundle = own
 	if diff := cmp.Diff(want.Webhooks, s.live().Webhooks); diff != "" {
 		t.Error(diff)
@@ -201,10 +201,23 @@ func TestMovingTheLabelHandsATargetOver_Fault10(t *testing.T) {
 	a.awaitMetric("pintle_trust_target", "Unlabelled")
 	b.awaitMetric("pintle_trust_target", "NoEntry")
 	s.edit(fmt.Sprintf(`[{"op":"replace","path":"/webhooks/0/clientConfig","value":%s}]`, must(json.Marshal(other.clientConfig()))(t)))
-	b.awaitMetric("pintle_trust_target", "Current")
+	other.awaitEcho(b)
 	version := s.live().ResourceVersion
 	holds(t, s.options.LeaseDuration+time.Second, func() error { return equal("resourceVersion", s.live().ResourceVersion, version) })
 	check(t, errors.Join(s.write(), equal("calls to the new owner", other.calls.Load() > 0, true)))
+}
+
+func TestARepairIsRepeatedOnceForAnAPIServerThatMissedIt(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	r := s.run(1)[0]
+	want, before := string(s.published().pem()), s.live().Generation
+	s.wipe()
+	testenv.Eventually(t, func() error {
+		return equal("changes: the wipe, the repair and its echo", s.live().Generation-before, 3)
+	})
+	holds(t, 3*echoAfter, func() error { return equal("changes", s.live().Generation-before, 3) })
+	check(t, errors.Join(equal("bundle", string(s.published().pem()), want), r.Ready(), s.write()))
 }
 
 func TestAStalledWatchOnlyDelaysARepair(t *testing.T) {

@@ -77,6 +77,7 @@ type entry struct {
 	namespace, service string
 	url                *url.URL // nil for a Service
 	path               string
+	caBundle           []byte
 	bundle             bundle
 }
 
@@ -157,7 +158,7 @@ func entriesOf(kind Kind, object map[string]any) []entry {
 			e.url, e.path = u, u.EscapedPath()
 		}
 		if data, err := base64.StdEncoding.DecodeString(field[string](config, "caBundle")); err == nil {
-			e.bundle = readableCertificates(data)
+			e.caBundle, e.bundle = data, readableCertificates(data)
 		}
 		entries = append(entries, e)
 	}

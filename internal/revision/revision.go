@@ -35,6 +35,8 @@ const (
 	withdrawnLabel = "pintle.dev/withdrawn"
 	// copiedAnnotation holds a digest of the claim that the default was made from.
 	copiedAnnotation = "pintle.dev/copied"
+	// echoAnnotation holds when a write to the default was last repeated.
+	echoAnnotation = "pintle.dev/echo"
 	// namespacedOnly leaves cluster-scoped objects, which every selector matches, to the default.
 	namespacedOnly = "pintle.dev/namespaced-only"
 )

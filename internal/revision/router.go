@@ -27,6 +27,7 @@ import (
 const (
 	passTimeout = 15 * time.Second
 	firstRetry  = 50 * time.Millisecond
+	echoAfter   = time.Second
 	// resync bounds the harm of a stalled watch, and is the slowest retry.
 	resync = 30 * time.Second
 )
@@ -46,6 +47,8 @@ type Router struct {
 	// default back. A named revision copies its own instead.
 	Derive func(context.Context) (webhookconfig.Configurations, error)
 
+	echoAt map[kind]time.Time // of Run's goroutine
+
 	mu      sync.Mutex
 	known   bool
 	holder  string
@@ -62,6 +65,7 @@ func (r *Router) Run(ctx context.Context, config *rest.Config) error {
 	if err != nil {
 		return err
 	}
+	r.echoAt = map[kind]time.Time{}
 	wake := make(chan struct{}, 1)
 	var running sync.WaitGroup
 	defer running.Wait()
@@ -83,6 +87,9 @@ func (r *Router) Run(ctx context.Context, config *rest.Config) error {
 			if ctx.Err() == nil && !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
 				r.Log.Warn("cannot keep the default webhook configurations right", "error", err)
 			}
+		}
+		if len(r.echoAt) > 0 && err == nil {
+			pause = echoAfter / 4
 		}
 		if wrote {
 			_ = writes.Wait(ctx) // fails only when ctx ends
@@ -137,10 +144,35 @@ func (r *Router) pass(ctx context.Context, client dynamic.Interface) (wrote bool
 		// A kind with no default follows the other. With none at all, the first to notice takes it.
 		if s.holder() == r.ID.Revision || s.general == nil && cmp.Or(both.holder(), r.ID.Revision) == r.ID.Revision {
 			w, err := r.keep(ctx, s, both[1-i])
+			if w && err == nil {
+				r.echoAt[s.kind] = time.Now().Add(echoAfter)
+			} else if err == nil {
+				err = r.echo(ctx, s)
+			}
 			wrote, errs = wrote || w, append(errs, err)
+		} else {
+			delete(r.echoAt, s.kind)
 		}
 	}
 	return wrote, errors.Join(errs...)
+}
+
+// echo changes the default once more after a write. An API server that compiles
+// one version of a configuration while the next arrives keeps the first until
+// the object changes again, and a quick reaction is just such a next version.
+func (r *Router) echo(ctx context.Context, s snapshot) error {
+	if at, due := r.echoAt[s.kind]; !due || time.Now().Before(at) {
+		return nil
+	}
+	if s.general != nil {
+		var ch change
+		ch.Metadata.Annotations = map[string]*string{echoAnnotation: new(time.Now().UTC().Format(time.RFC3339Nano))}
+		if err := s.patch(ctx, s.general, ch); err != nil {
+			return err
+		}
+	}
+	delete(r.echoAt, s.kind)
+	return nil
 }
 
 func (r *Router) keep(ctx context.Context, s, other snapshot) (wrote bool, err error) {
