@@ -173,6 +173,6 @@ func TestCyclesEnd(t *testing.T) {
 	loop.Next, loop.Any, loop.Anys["a"], loop.Anys["b"], loop.Children[0].Children = loop, loop, loop.Anys, loop, loop.Children
 	clone := codec.Clone(loop)
 	if clone == loop || clone.Next == loop || codec.Equal(loop, clone) {
-		t.Error("a cycle must be copied, and equal nothing")
+		t.Error("a cycle must be copied, and differ from its copy")
 	}
 }

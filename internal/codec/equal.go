@@ -15,7 +15,7 @@ import (
 )
 
 // maxHops bounds the pointers, slices and maps on one path. A value with more holds a cycle:
-// it has no encoding and equals nothing.
+// it has no encoding and does not equal its copy.
 const maxHops = 4 * MaxDepth
 
 func same(t *plan, a, b unsafe.Pointer, hops int) bool {
@@ -25,6 +25,9 @@ func same(t *plan, a, b unsafe.Pointer, hops int) bool {
 	case opBool, opInt, opUint:
 		return sameBits(t, a, b)
 	case opStruct:
+		if sameBits(t, a, b) { // as in a clone, when the struct refers to nothing but strings
+			return true
+		}
 		for i := range t.fields {
 			if !t.fields[i].same(a, b, hops) {
 				return false
@@ -102,6 +105,9 @@ func sameElements(t *plan, a, b unsafe.Pointer, hops int) bool {
 	y, otherLength := t.elements(b)
 	if length != otherLength || (x == nil) != (y == nil) {
 		return false
+	}
+	if size := uintptr(length) * t.elem.size; unsafe.String((*byte)(x), size) == unsafe.String((*byte)(y), size) {
+		return true
 	}
 	for n := range length {
 		if !same(t.elem, t.elem.nth(x, n), t.elem.nth(y, n), hops) {
