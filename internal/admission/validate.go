@@ -17,7 +17,28 @@ var ErrValidatorWrote = errors.New("it changed the object, which only a mutator 
 
 // validate runs every validator, so that all denials are reported at once.
 func (x *exchange) validate(ctx context.Context, rules []matched) {
+	const few = 3
 	untouched := document{raw: x.object.raw} // under Verify, what the shared values are compared with
+	if verify := x.engine.options.Verify; !verify || len(rules) <= few {
+		x.runValidators(ctx, rules, verify, &untouched)
+		return
+	}
+	// A comparison costs more than most validators, so many share one. Only if it fails do they run again, to find who wrote.
+	before := *x.result
+	x.runValidators(ctx, rules, false, &untouched)
+	if slices.ContainsFunc(x.object.decoded, func(d decoded) bool { return untouched.differs(d.form, d.object) }) {
+		*x.result = before
+		x.forgetDecoded()
+		x.runValidators(ctx, rules, true, &untouched)
+	}
+}
+
+func (d *document) differs(f form, object codec.Object) bool {
+	original, err := d.shared(f)
+	return err == nil && !codec.Equal(original, object)
+}
+
+func (x *exchange) runValidators(ctx context.Context, rules []matched, verify bool, untouched *document) {
 	for i, m := range rules {
 		object, err := x.object.shared(m.form)
 		if err != nil {
@@ -25,11 +46,9 @@ func (x *exchange) validate(ctx context.Context, rules []matched) {
 			continue
 		}
 		o := x.run(ctx, m, x.result.Summary, object, i == len(rules)-1)
-		if x.engine.options.Verify && o.err == nil {
-			if original, err := untouched.shared(m.form); err == nil && !codec.Equal(original, object) {
-				o.err = ErrValidatorWrote
-				x.forgetDecoded()
-			}
+		if verify && o.err == nil && untouched.differs(m.form, object) {
+			o.err = ErrValidatorWrote
+			x.forgetDecoded()
 		}
 		var d Decision
 		if len(o.violations) > 0 && m.mode == decl.Enforce {

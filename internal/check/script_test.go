@@ -43,6 +43,18 @@ func shop() {
 		Validate("weak", func(_ context.Context, r *pintle.Request[corev1.Secret]) error {
 			return pintle.Deny("%s is weak", r.Object.Data["token"])
 		}, pintle.Warn)
+	maps := pintle.When[corev1.ConfigMap](app.Capability("maps")).On(pintle.Create)
+	for _, name := range []string{"first", "writes", "third", "fourth"} {
+		maps.Validate(name, func(_ context.Context, r *pintle.Request[corev1.ConfigMap]) error {
+			if r.HasLabel("written") {
+				r.Warn("%s saw the change", name)
+			}
+			if name == "writes" {
+				r.SetLabel("written", "yes")
+			}
+			return nil
+		})
+	}
 	app.Main()
 }
 

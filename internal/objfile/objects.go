@@ -10,7 +10,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	kjson "k8s.io/apimachinery/pkg/util/json"
+	"github.com/pintle-dev/pintle/internal/codec"
 )
 
 const maxListDepth = 4
@@ -122,7 +122,7 @@ func identify(data []byte, element Document) (doc Document, items json.RawMessag
 		return doc, nil, errors.New("this is not a Kubernetes object: expected a mapping with apiVersion and kind")
 	}
 	var e envelope
-	if kjson.Unmarshal(data, &e) != nil {
+	if codec.Unmarshal(data, &e, codec.Options{}) != nil {
 		return doc, nil, errors.New("metadata must be a mapping")
 	}
 	if e.APIVersion == nil && e.Kind == nil && element.Kind != "" {

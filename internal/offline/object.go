@@ -1,9 +1,10 @@
 package offline
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
+
+	"github.com/pintle-dev/pintle/internal/codec"
 )
 
 // object is a JSON object of any schema. A nil object reads as empty and
@@ -12,21 +13,16 @@ import (
 type object map[string]any
 
 func decode(doc []byte) (object, error) {
-	d := json.NewDecoder(bytes.NewReader(doc))
-	d.UseNumber()
-	var o object
-	if d.Decode(&o) != nil || o == nil {
+	tree, err := codec.Tree(doc)
+	o, isObject := tree.(map[string]any)
+	if err != nil || !isObject {
 		return nil, errors.New("the document is not a JSON object")
 	}
 	return o, nil
 }
 
 func (o object) encode(sizeHint int) ([]byte, error) {
-	out := bytes.NewBuffer(make([]byte, 0, sizeHint+256))
-	e := json.NewEncoder(out)
-	e.SetEscapeHTML(false)
-	err := e.Encode(o)
-	return bytes.TrimSuffix(out.Bytes(), []byte("\n")), err
+	return codec.ValueOf(&o).AppendJSON(make([]byte, 0, sizeHint+sizeHint/4+128))
 }
 
 func (o object) at(path ...string) object {

@@ -8,6 +8,7 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -35,6 +36,7 @@ import (
 	"github.com/pintle-dev/pintle/internal/report"
 	"github.com/pintle-dev/pintle/internal/runner"
 	"github.com/pintle-dev/pintle/internal/scan"
+	"github.com/pintle-dev/pintle/internal/serving"
 	"github.com/pintle-dev/pintle/internal/testenv"
 	"github.com/pintle-dev/pintle/pintletest"
 )
@@ -172,8 +174,11 @@ func TestWhatCannotBeListedOrJudgedIsNeverClean(t *testing.T) {
 // grant gives a ServiceAccount exactly the rights that the app declares for its leader.
 func grant(t *testing.T, app *decl.App, namespace string) *rest.Config {
 	api := testenv.Client(t).RbacV1()
-	for i, g := range app.Grants {
-		if g.Where != decl.OnLeader {
+	plan, err := serving.Settings{}.Plan(app, decl.Install{Namespace: namespace})
+	must(t, err)
+	subjects := []rbacv1.Subject{{Kind: "ServiceAccount", Namespace: namespace, Name: "app"}}
+	for i, g := range slices.Concat(app.Grants, plan.Grants()) {
+		if g.Where == decl.OnAdmission {
 			continue
 		}
 		meta := metav1.ObjectMeta{Name: fmt.Sprint(app.Name, "-", i)}
@@ -182,14 +187,16 @@ func grant(t *testing.T, app *decl.App, namespace string) *rest.Config {
 		if g.InAppNamespace {
 			g.Namespaces = []string{namespace}
 		}
+		role := rbacv1.RoleRef{Kind: "ClusterRole", Name: meta.Name}
 		if len(g.Namespaces) == 0 {
-			t.Errorf("%v is granted cluster-wide", g.Rule)
+			if i < len(app.Grants) {
+				t.Errorf("%v is granted cluster-wide", g.Rule)
+			}
+			_, err := api.ClusterRoleBindings().Create(t.Context(), &rbacv1.ClusterRoleBinding{ObjectMeta: meta, RoleRef: role, Subjects: subjects}, metav1.CreateOptions{})
+			must(t, err)
 		}
 		for _, ns := range g.Namespaces {
-			_, err := api.RoleBindings(ns).Create(t.Context(), &rbacv1.RoleBinding{
-				ObjectMeta: meta, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: meta.Name},
-				Subjects: []rbacv1.Subject{{Kind: "ServiceAccount", Namespace: namespace, Name: "app"}},
-			}, metav1.CreateOptions{})
+			_, err := api.RoleBindings(ns).Create(t.Context(), &rbacv1.RoleBinding{ObjectMeta: meta, RoleRef: role, Subjects: subjects}, metav1.CreateOptions{})
 			must(t, err)
 		}
 	}

@@ -41,7 +41,9 @@ func createNamespace(t *testing.T, name string, labels map[string]string) {
 }
 
 func try(t *testing.T, namespace string, pod *corev1.Pod) error {
-	_, err := testenv.Client(t).CoreV1().Pods(namespace).Create(t.Context(), pod, metav1.CreateOptions{DryRun: []string{"All"}})
+	config := testenv.Config(t)
+	config.WarningHandler = rest.NoWarnings{}
+	_, err := testenv.ClientFor(t, config).CoreV1().Pods(namespace).Create(t.Context(), pod, metav1.CreateOptions{DryRun: []string{"All"}})
 	return err
 }
 
@@ -58,17 +60,19 @@ func TestTheCorpusMatchesTheAPIServersOwnAdmission(t *testing.T) {
 			text, err := os.ReadFile(file)
 			must(t, err)
 			pod := parse[corev1.Pod](t, string(text))
+			pod.Name = strings.ReplaceAll(pod.Name, "_", "-")
 			ours, theirs := try(t, "ours-"+level, pod), try(t, "theirs-"+level, pod)
 			switch compared++; {
 			case ours == nil && theirs == nil:
-			case apierrors.IsInvalid(ours) && apierrors.IsInvalid(theirs): // refused before either is asked
+			case apierrors.IsInvalid(ours) && apierrors.IsInvalid(theirs) && strings.Contains(file, "/fail/procmount"):
 				invalid++
 			case !strings.Contains(fmt.Sprint(ours), "podsecurity/") || !strings.Contains(fmt.Sprint(theirs), "violates PodSecurity"):
 				t.Errorf("%s:\nours: %v\ntheirs: %v", file, ours, theirs)
 			}
 		}
 	}
-	if compared != 148 || invalid > 0 {
+	// Four Pods unmask /proc without a user namespace, which validation refuses before either is asked.
+	if compared != 148 || invalid != 4 {
 		t.Errorf("compared %d Pods, of which %d are not valid", compared, invalid)
 	}
 }
