@@ -60,6 +60,7 @@ func (c *Checker) document(ctx context.Context, d Input, user authenticationv1.U
 		return nil, err
 	}
 	c.warnOfOtherVersions(gvk, a)
+	warnOfSlips(d.Document, gvk, a)
 	if err := c.AddPod(ctx, a); err != nil {
 		return nil, err
 	}
@@ -109,5 +110,14 @@ func (c *Checker) warnOfOtherVersions(gvk schema.GroupVersionKind, a *Admission)
 		if r.Resource.Version != gvk.Version && slices.Contains(r.Operations, decl.Create) {
 			a.Warnings = append(a.Warnings, fmt.Sprintf("%s was not run: it binds %s, and only a cluster can convert from %s", r.ID, r.Resource.APIVersion(), gvk.GroupVersion()))
 		}
+	}
+}
+
+// warnOfSlips points out what a cluster would refuse, and what would otherwise pass here because no rule matches it.
+func warnOfSlips(d objfile.Document, gvk schema.GroupVersionKind, a *Admission) {
+	if _, known := kinds.ByKind(gvk); !known && kinds.IsBuiltinGroup(gvk.Group) {
+		a.Warnings = append(a.Warnings, fmt.Sprintf("%s has no kind %q: a cluster would refuse this object", gvk.GroupVersion(), gvk.Kind))
+	} else if known && d.Name == "" && d.GenerateName == "" {
+		a.Warnings = append(a.Warnings, "it has no metadata.name: a cluster would refuse this object")
 	}
 }

@@ -79,6 +79,9 @@ func ByKind(gvk schema.GroupVersionKind) (Resource, bool) {
 	return r, ok
 }
 
+// IsBuiltinGroup reports whether all of a group's kinds are built in.
+func IsBuiltinGroup(group string) bool { return scheme.Scheme.IsGroupRegistered(group) }
+
 type table struct {
 	byType map[reflect.Type]Resource
 	byKind map[schema.GroupVersionKind]Resource
