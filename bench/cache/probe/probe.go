@@ -186,7 +186,7 @@ func (p *probe) timeGets(ctx context.Context) (float64, error) {
 			return 0, err
 		}
 		if string(o.GetUID()) != k.uid {
-			return 0, fmt.Errorf("Get returned another object for %s/%s", k.namespace, k.name)
+			return 0, fmt.Errorf("another object was returned for %s/%s", k.namespace, k.name)
 		}
 	}
 	return time.Since(began).Seconds() / float64(gets), nil
