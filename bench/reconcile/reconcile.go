@@ -26,7 +26,7 @@ type contender struct {
 }
 
 type result struct {
-	seconds, writes, cpu, rss                 float64
+	seconds, writes, cpu, rss, serverCPU      float64
 	restartSeconds, restartWrites, restartRSS float64
 }
 
@@ -53,11 +53,12 @@ func Measure(ctx context.Context, lab *harness.Lab, rounds, objects int) (*harne
 	}
 
 	report := &harness.Report{}
-	table := report.Table("reconcile", "converge_s", "writes_per_object", "cpu_s", "peak_rss_mb", "restart_s", "restart_writes", "restart_peak_rss_mb")
+	table := report.Table("reconcile", "converge_s", "writes_per_object", "cpu_s", "peak_rss_mb", "restart_s", "restart_writes", "restart_peak_rss_mb", "apiserver_cpu_s")
 	figures := []func(result) float64{
 		func(r result) float64 { return r.seconds }, func(r result) float64 { return r.writes / float64(objects) },
 		func(r result) float64 { return r.cpu }, func(r result) float64 { return r.rss },
 		func(r result) float64 { return r.restartSeconds }, func(r result) float64 { return r.restartWrites }, func(r result) float64 { return r.restartRSS },
+		func(r result) float64 { return r.serverCPU },
 	}
 	for i, c := range contenders {
 		var row []float64
@@ -113,7 +114,7 @@ func (c *contender) run(ctx context.Context, lab *harness.Lab, plane *cluster.Cl
 	if err != nil {
 		return r, err
 	}
-	before, err := f.writes(ctx)
+	before, err := f.serverMetrics(ctx)
 	if err != nil {
 		return r, err
 	}
@@ -145,8 +146,9 @@ func (c *contender) run(ctx context.Context, lab *harness.Lab, plane *cluster.Cl
 		return r, err
 	}
 	process.Stop()
-	after, err := f.writes(ctx)
-	r.writes, r.cpu, r.rss = after-before, usage.CPU.Seconds(), usage.PeakMB()
+	after, err := f.serverMetrics(ctx)
+	r.writes, r.serverCPU = sum(fleetWrites, after)-sum(fleetWrites, before), sum(serverCPU, after)-sum(serverCPU, before)
+	r.cpu, r.rss = usage.CPU.Seconds(), usage.PeakMB()
 	return r, err
 }
 
@@ -167,9 +169,10 @@ func (c *contender) hasReconciled(address string, objects int) error {
 // The labels come sorted, so resource is before verb. Failed writes count too.
 var fleetWrites = series(`apiserver_request_total\{.*\bresource="(?:sites|configmaps|secrets)".*verb="(?:POST|PUT|PATCH|APPLY|DELETE)"`)
 
-func (f *fleet) writes(ctx context.Context) (float64, error) {
-	text, err := f.client.RESTClient().Get().AbsPath("/metrics").DoRaw(ctx)
-	return sum(fleetWrites, text), err
+var serverCPU = regexp.MustCompile(`(?m)^process_cpu_seconds_total (\S+)$`)
+
+func (f *fleet) serverMetrics(ctx context.Context) ([]byte, error) {
+	return f.client.RESTClient().Get().AbsPath("/metrics").DoRaw(ctx)
 }
 
 func series(start string) *regexp.Regexp { return regexp.MustCompile(`(?m)^` + start + `.*\} (\S+)$`) }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 
 	"github.com/pintle-dev/pintle/internal/codec"
 	"github.com/pintle-dev/pintle/internal/decl"
@@ -19,14 +20,17 @@ type draft struct {
 	pending  patch.Patch // settled, but not applied to the document yet
 	rounds   int         // how many patches were settled
 
-	form   form
-	edited codec.Object // the document with edits that no patch holds yet, or nil
-	editor matched      // the last rule that made such edits
+	form     form
+	edited   codec.Object    // the document with edits that no patch holds yet, or nil
+	snapshot *codec.Snapshot // stands in for the decoded object once a mutator has been given that
+	editor   matched         // the last rule that made such edits
 }
 
 // mutate runs the mutators in order. Each gets its own copy, so one that fails leaves nothing.
 func (x *exchange) mutate(ctx context.Context, rules []matched) {
 	d := draft{document: x.object}
+	x.object.decoded = nil // the draft gives them away
+	defer d.release()
 	for i, m := range rules {
 		if name, exempt := x.exemption(m, ""); exempt {
 			x.note(Exempted, m.ID+" by "+name)
@@ -42,7 +46,8 @@ func (x *exchange) mutate(ctx context.Context, rules []matched) {
 			x.record(m, Decision{}, outcome{err: err})
 			continue
 		}
-		o := x.run(ctx, m, x.result.Summary, codec.Clone(current), i == len(rules)-1)
+		current, own := d.fork(current)
+		o := x.run(ctx, m, x.result.Summary, own, i == len(rules)-1)
 		if o.err == nil && reflect.ValueOf(o.object).IsNil() {
 			o.err = errors.New("it set Request.Object to nil")
 		}
@@ -80,6 +85,27 @@ func (d *draft) current(f form) (codec.Object, error) {
 		return nil, err
 	}
 	return d.shared(f)
+}
+
+// maxSnapshot is the size of the largest object whose copy is worth keeping memory for.
+const maxSnapshot = 128 << 10
+
+// fork returns two equal objects: one to compare with, and one for a mutator to keep.
+// The first mutator gets the decoded object itself, so that only the engine sees reused memory.
+func (d *draft) fork(current codec.Object) (kept, own codec.Object) {
+	i := slices.IndexFunc(d.decoded, func(known decoded) bool { return known.object == current })
+	if i < 0 || d.snapshot != nil || len(d.raw) > maxSnapshot {
+		return current, codec.Clone(current)
+	}
+	d.snapshot = codec.TakeSnapshot(current)
+	d.decoded[i].object = d.snapshot.Object
+	return d.snapshot.Object, current
+}
+
+func (d *draft) release() {
+	if d.snapshot != nil {
+		d.snapshot.Release()
+	}
 }
 
 func (d *draft) applyPending() error {

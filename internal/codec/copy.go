@@ -10,8 +10,9 @@ import (
 
 // A copier turns shallow copies into deep ones.
 type copier struct {
-	depth int
-	spare sliceHeader // for reflect to point at
+	snapshot *Snapshot // where to find memory, or nil to allocate
+	depth    int
+	spare    sliceHeader // for reflect to point at
 	// copies is kept only once the depth suggests a cycle, which it then ends.
 	copies map[original]unsafe.Pointer
 }
@@ -71,7 +72,9 @@ func (c *copier) detachReference(t *plan, p unsafe.Pointer) {
 		*address = c.copies[from]
 		return
 	}
-	c.shallowCopy(t, p)
+	if c.snapshot == nil || !c.snapshot.shallowCopy(t, p) {
+		c.shallowCopy(t, p)
+	}
 	if c.copies != nil {
 		c.copies[from] = *address
 	}
