@@ -46,7 +46,7 @@ func (s Source) body(ctx context.Context, e *env.Env, header *informer.Item) (*i
 	if _, item = all.lookUp(header); item != nil {
 		return item, nil
 	}
-	item, size, err := s.fetch(ctx, e, header.Namespace(), header.Name())
+	item, size, err := s.fetch(ctx, e, header.Namespace(), header.Name(), header.ResourceVersion())
 	if err == nil {
 		all.keep(header.UID(), entry, item, size)
 	}

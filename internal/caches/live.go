@@ -11,12 +11,13 @@ import (
 	"github.com/pintle-dev/pintle/internal/kube"
 )
 
-func (s Source) fetch(ctx context.Context, e *env.Env, namespace, name string) (*informer.Item, int, error) {
+// fetch reads the latest state, or with a version any state that is no older.
+func (s Source) fetch(ctx context.Context, e *env.Env, namespace, name, version string) (*informer.Item, int, error) {
 	client, err := kube.For(e)
 	if err != nil {
 		return nil, 0, err
 	}
-	raw, err := client.Get(ctx, s.Ref(namespace, name))
+	raw, err := client.GetAtLeast(ctx, s.Ref(namespace, name), version)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -26,7 +27,7 @@ func (s Source) fetch(ctx context.Context, e *env.Env, namespace, name string) (
 
 func (s Source) getLive(ctx context.Context, e *env.Env, namespace, name string) (*informer.Item, error) {
 	if s.Handle.Labels == "" && s.Handle.Fields == "" {
-		item, _, err := s.fetch(ctx, e, namespace, name)
+		item, _, err := s.fetch(ctx, e, namespace, name, "")
 		return item, err
 	}
 	s.Name = name // only a list applies selectors

@@ -135,6 +135,11 @@ func (c *Client) Get(ctx context.Context, r Ref) ([]byte, error) {
 	return c.do(ctx, c.request("GET", r), r)
 }
 
+// GetAtLeast is Get for a version that is known to exist, or a later one. The server answers from its cache.
+func (c *Client) GetAtLeast(ctx context.Context, r Ref, version string) ([]byte, error) {
+	return c.do(ctx, c.request("GET", r).Param("resourceVersion", version), r)
+}
+
 // List reads a collection from the server, in pages.
 func (c *Client) List(ctx context.Context, r Ref, labels, fields string) ([]json.RawMessage, error) {
 	var all []json.RawMessage
@@ -169,7 +174,8 @@ func (c *Client) List(ctx context.Context, r Ref, labels, fields string) ([]json
 func (c *Client) Patch(ctx context.Context, r Ref, kind types.PatchType, manager string, body []byte) ([]byte, error) {
 	request := c.request("PATCH", r).SetHeader("Content-Type", string(kind)).Param("fieldManager", manager).Body(body)
 	if kind == types.ApplyPatchType {
-		request.Param("force", "true")
+		// An apply refuses unknown fields anyway. Validation would only parse the body again, for repeated keys.
+		request.Param("force", "true").Param("fieldValidation", "Ignore")
 	}
 	return c.write(ctx, request, r, body)
 }
