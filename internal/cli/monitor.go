@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -89,7 +90,9 @@ func admittingPods(app *decl.App, only string, filter monitor.Filter) (string, e
 	}
 	var ids []string
 	for _, rule := range app.Rules {
-		ids = append(ids, rule.ID)
+		if !slices.Contains(ids, rule.ID) {
+			ids = append(ids, rule.ID)
+		}
 	}
 	selector := labels.Set{decl.AppLabel: app.Name, manifest.ComponentLabel: manifest.Admission}
 	if only != "" {

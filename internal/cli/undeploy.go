@@ -31,7 +31,7 @@ also frees a cluster whose writes a broken installation refuses. CRDs and stored
 				return err
 			}
 			options.Timeout, options.Force = change.timeout, change.force
-			removal, err := install.PrepareRemoval(cmd.Context(), config, plan, options)
+			removal, err := install.PrepareRemoval(cmd.Context(), config, g.app, plan, options)
 			if err != nil {
 				return err
 			}

@@ -25,7 +25,7 @@ const (
 // Change is one line of a plan.
 type Change struct {
 	Action Action
-	// Why explains a Keep. It is empty for an object that is already right.
+	// Why explains what a reader would not expect. A Keep without it is of an object that is already right.
 	Why string
 
 	wanted object // what is sent

@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
@@ -116,7 +117,13 @@ func (c *cluster) list(ctx context.Context, kind, namespace, selector string) ([
 }
 
 func (c *cluster) apply(ctx context.Context, o object, dryRun ...string) (object, error) {
-	applied, err := c.api(o.GetKind(), o.GetNamespace()).Apply(ctx, o.GetName(), o, metav1.ApplyOptions{FieldManager: fieldManager, Force: true, DryRun: dryRun})
+	// The server reads an apply as YAML, in which some characters that JSON leaves bare do not survive.
+	body, err := manifest.Marshal(o.Object)
+	var applied object
+	if err == nil {
+		options := metav1.PatchOptions{FieldManager: fieldManager, Force: new(true), DryRun: dryRun}
+		applied, err = c.api(o.GetKind(), o.GetNamespace()).Patch(ctx, o.GetName(), types.ApplyPatchType, body, options)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("applying %s: %w", nameOf(o), err)
 	}
@@ -184,8 +191,7 @@ func (c *cluster) components(ctx context.Context, id revision.ID) ([]object, err
 		}
 		// Labels alone do not make an object ours: people copy them to a Service of their own.
 		all = append(all, slices.DeleteFunc(found, func(o object) bool {
-			deployed := slices.ContainsFunc(o.GetManagedFields(), func(f metav1.ManagedFieldsEntry) bool { return f.Manager == fieldManager })
-			return len(o.GetOwnerReferences()) > 0 || !deployed && !manifest.Generates(id, o.GetName())
+			return len(o.GetOwnerReferences()) > 0 || !writtenBy(o, fieldManager) && !manifest.Generates(id, o.GetName())
 		})...)
 	}
 	return all, nil
@@ -204,6 +210,10 @@ func (c *cluster) ours(ctx context.Context, wanted labels.Set, namespace, name s
 		}
 	}
 	return found, nil
+}
+
+func writtenBy(o object, manager string) bool {
+	return slices.ContainsFunc(o.GetManagedFields(), func(f metav1.ManagedFieldsEntry) bool { return f.Manager == manager })
 }
 
 func labelled(o object, wanted labels.Set) bool {

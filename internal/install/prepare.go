@@ -218,13 +218,14 @@ func (d *Deployment) planWebhooks(ctx context.Context) error {
 	credentials, _ := webhooktrust.ReadCredentials(ctx, d.config, d.set.Plan.Trust)
 	for _, wanted := range d.webhooks(credentials) {
 		live, err := d.getOwn(ctx, wanted, d.appLabel())
+		if err == nil {
+			err = d.plan(ctx, wanted, live)
+		}
 		if err != nil {
 			return err
 		}
 		if live != nil && labelled(live, d.appLabel()) && !labelled(live, d.set.Plan.ID.Labels()) {
-			d.leave(live, "revision "+live.GetLabels()[revision.Label]+" is the default")
-		} else if err := d.plan(ctx, wanted, live); err != nil {
-			return err
+			d.Changes[len(d.Changes)-1].Why = "takes the default back from revision " + live.GetLabels()[revision.Label]
 		}
 	}
 	return nil

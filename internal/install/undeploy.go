@@ -12,6 +12,7 @@ import (
 	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/internal/revision"
 	"github.com/pintle-dev/pintle/internal/serving"
+	"github.com/pintle-dev/pintle/webhooktrust"
 )
 
 // RemovalOptions say how much to remove.
@@ -36,7 +37,7 @@ type Removal struct {
 }
 
 // PrepareRemoval finds what a revision installed, by any means. It changes nothing.
-func PrepareRemoval(ctx context.Context, config *rest.Config, plan serving.Plan, options RemovalOptions) (*Removal, error) {
+func PrepareRemoval(ctx context.Context, config *rest.Config, app *decl.App, plan serving.Plan, options RemovalOptions) (*Removal, error) {
 	c, err := connect(ctx, config)
 	if err != nil {
 		return nil, err
@@ -58,37 +59,77 @@ func PrepareRemoval(ctx context.Context, config *rest.Config, plan serving.Plan,
 		return nil, err
 	}
 
-	// add takes the result of a look-up. What holds data goes only on request.
-	add := func(remove bool, otherwise string) func([]object, error) {
-		return func(found []object, lookUpErr error) {
-			if err == nil {
-				err = lookUpErr
-			}
-			if remove {
-				r.Changes = append(r.Changes, deletions(found)...)
-				return
-			}
-			for _, o := range found {
-				r.Changes = append(r.Changes, Change{Action: Keep, Why: otherwise, live: o})
-			}
-		}
-	}
-	remove, own, app := add(true, ""), r.id.Labels(), labels.Set{decl.AppLabel: r.id.App}
 	for _, name := range slices.Compact([]string{r.id.App, r.id.Configuration()}) {
-		remove(c.ours(ctx, own, "", name, webhookKinds...))
+		webhooks, err := c.ours(ctx, r.id.Labels(), "", name, webhookKinds...)
+		if err != nil {
+			return nil, err
+		}
+		r.Changes = append(r.Changes, deletions(webhooks)...)
 	}
 	// CRDs go while the controllers still run, so that finalizers are served.
-	add(options.CRDs, "--delete-crds removes it and all its objects")(c.list(ctx, kindCRD, "", app.String()))
-	remove(components, nil)
-	remove(c.ours(ctx, own, namespace, PullSecret(r.id), kindSecret))
-	remove(c.ours(ctx, own, namespace, plan.Trust.Secret, kindSecret, kindLease))
-	if options.Data {
-		remove(c.list(ctx, kindSecret, namespace, storeLabel+"="+r.id.App))
+	if err := r.planCRDs(ctx); err != nil {
+		return nil, err
 	}
-	if alone {
-		add(options.Data, "it holds the stored data, which --delete-data removes")(c.ours(ctx, app, "", namespace, kindNamespace))
+	r.Changes = append(r.Changes, deletions(components)...)
+	if err := r.planCredentials(ctx, plan); err != nil || !alone {
+		return r, err
 	}
-	return r, err
+	return r, r.planData(ctx, app, namespace)
+}
+
+// planIf deletes an object, or else keeps it and says why.
+func (r *Removal) planIf(remove bool, o object, otherwise string) {
+	if remove {
+		r.Changes = append(r.Changes, Change{Action: Delete, live: o})
+	} else {
+		r.Changes = append(r.Changes, Change{Action: Keep, Why: otherwise, live: o})
+	}
+}
+
+func (r *Removal) planCRDs(ctx context.Context) error {
+	crds, err := r.list(ctx, kindCRD, "", decl.AppLabel+"="+r.id.App)
+	for _, o := range crds {
+		if o.GetAnnotations()[decl.SharedAnnotation] != "" {
+			r.planIf(false, o, "other apps may use it")
+		} else {
+			r.planIf(r.options.CRDs, o, "--delete-crds removes it and all its objects")
+		}
+	}
+	return err
+}
+
+func (r *Removal) planCredentials(ctx context.Context, plan serving.Plan) error {
+	pull, err := r.ours(ctx, r.id.Labels(), plan.Trust.Namespace, PullSecret(r.id), kindSecret)
+	if err != nil {
+		return err
+	}
+	r.Changes = append(r.Changes, deletions(pull)...)
+	// The CA's Secret has no label, so it is known by what it holds.
+	if _, err := webhooktrust.ReadCredentials(ctx, r.config, plan.Trust); err != nil {
+		return nil // there is no CA, or the Secret is someone else's
+	}
+	ca, err := r.ours(ctx, nil, plan.Trust.Namespace, plan.Trust.Secret, kindSecret, kindLease)
+	r.Changes = append(r.Changes, deletions(ca)...)
+	return err
+}
+
+// planData covers what the revisions of an app share.
+func (r *Removal) planData(ctx context.Context, app *decl.App, namespace string) error {
+	gone, err := r.ours(ctx, nil, namespace, app.LeaseName(), kindLease)
+	if err == nil && r.options.Data {
+		var stored []object
+		stored, err = r.list(ctx, kindSecret, namespace, storeLabel+"="+app.Name)
+		gone = append(gone, stored...)
+	}
+	if err != nil {
+		return err
+	}
+	r.Changes = append(r.Changes, deletions(gone)...)
+	own, err := r.ours(ctx, labels.Set{decl.AppLabel: app.Name}, "", namespace, kindNamespace)
+	for _, o := range own {
+		r.planIf(r.options.Data, o, "it holds the stored data, which --delete-data removes")
+	}
+	return err
 }
 
 // storeLabel marks the Secrets of an app's store.

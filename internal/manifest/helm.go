@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/webhooktrust"
 )
 
@@ -79,7 +80,9 @@ func (s *Set) chartData() (map[string]any, error) {
 		if err != nil {
 			return nil, fmt.Errorf("CustomResourceDefinition %s: %w", o.GetName(), err)
 		}
-		crds = append(crds, map[string]any{"name": o.GetName(), "fallback": i >= len(s.CRDs), "text": string(text)})
+		crds = append(crds, map[string]any{
+			"name": o.GetName(), "fallback": i >= len(s.CRDs), "shared": annotations[decl.SharedAnnotation] != "", "text": string(text),
+		})
 	}
 	first := s.components()[0]
 	return map[string]any{

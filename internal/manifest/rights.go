@@ -32,7 +32,8 @@ func (r Right) String() string {
 func describe(rule rbacv1.PolicyRule) string {
 	what := strings.Join(rule.NonResourceURLs, ", ")
 	if len(rule.Resources) > 0 {
-		what = strings.TrimSuffix(rule.Resources[0]+"."+rule.APIGroups[0], ".")
+		resource, sub, _ := strings.Cut(rule.Resources[0], "/")
+		what = strings.TrimSuffix(strings.TrimSuffix(resource+"."+rule.APIGroups[0], ".")+"/"+sub, "/")
 	}
 	if len(rule.ResourceNames) > 0 {
 		what += " (" + strings.Join(rule.ResourceNames, ", ") + ")"
@@ -46,7 +47,19 @@ func Rights(app *decl.App, install decl.Install, plan serving.Plan) []Right {
 }
 
 func grants(app *decl.App, plan serving.Plan) []decl.Grant {
-	return slices.Concat(app.Grants, plan.Grants())
+	all := slices.Concat(app.Grants, plan.Grants())
+	// A right that no one line asks for, such as the leader's Lease, is traced to the first that leads to it.
+	for i, g := range all {
+		if g.Site != (decl.Site{}) {
+			continue
+		}
+		if first := slices.IndexFunc(all, func(h decl.Grant) bool { return h.Where == g.Where && h.Site != decl.Site{} }); first >= 0 {
+			all[i].Site = all[first].Site
+		} else if len(app.Capabilities) > 0 {
+			all[i].Site = app.Capabilities[0].Site
+		}
+	}
+	return all
 }
 
 // permit is one verb on one thing. An empty namespace or name stands for all.

@@ -11,11 +11,12 @@ import (
 	"sync"
 	"time"
 
+	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 )
 
@@ -40,14 +41,14 @@ type Options struct {
 type follower struct {
 	Options
 	config *rest.Config
-	core   corev1client.CoreV1Interface
+	client kubernetes.Interface
 	fail   context.CancelCauseFunc
 	output sync.Mutex
 }
 
 // Follow streams from every Pod that the selector picks, now or later, until ctx ends.
 func Follow(parent context.Context, config *rest.Config, o Options) error {
-	core, err := corev1client.NewForConfig(config)
+	client, err := kubernetes.NewForConfig(config)
 	if err != nil {
 		return err
 	}
@@ -55,7 +56,7 @@ func Follow(parent context.Context, config *rest.Config, o Options) error {
 	var streams sync.WaitGroup
 	defer streams.Wait()
 	defer fail(nil)
-	f := &follower{Options: o, config: config, core: core, fail: fail}
+	f := &follower{Options: o, config: config, client: client, fail: fail}
 
 	following := map[types.UID]context.CancelFunc{}
 	for first, failing := true, false; ; first = false {
@@ -109,7 +110,7 @@ func pause(ctx context.Context) bool {
 func (f *follower) list(ctx context.Context) ([]corev1.Pod, error) {
 	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
 	defer cancel()
-	list, err := f.core.Pods(f.Namespace).List(ctx, metav1.ListOptions{LabelSelector: f.Selector, ResourceVersion: "0"})
+	list, err := f.client.CoreV1().Pods(f.Namespace).List(ctx, metav1.ListOptions{LabelSelector: f.Selector, ResourceVersion: "0"})
 	if err != nil {
 		return nil, err
 	}
@@ -131,9 +132,9 @@ func (f *follower) followPod(ctx context.Context, pod string) {
 			err = cmp.Or(conn.Close(), err)
 		}
 		switch {
-		case refused(err):
-			f.fail(fmt.Errorf("this needs the right to create pods/portforward in %s: %w", f.Namespace, err))
 		case ctx.Err() != nil:
+		case conn == nil && f.forbidden(ctx, pod):
+			f.fail(fmt.Errorf("this needs the right to create pods/portforward in %s", f.Namespace))
 		case joined:
 			failures = 0
 			f.note("lost %s", pod)
@@ -144,6 +145,16 @@ func (f *follower) followPod(ctx context.Context, pod string) {
 			return
 		}
 	}
+}
+
+// forbidden asks the API server, because the dialers return a refusal as mere text.
+func (f *follower) forbidden(ctx context.Context, pod string) bool {
+	review, err := f.client.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
+		Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &authorizationv1.ResourceAttributes{
+			Verb: "create", Resource: "pods", Subresource: "portforward", Namespace: f.Namespace, Name: pod,
+		}},
+	}, metav1.CreateOptions{})
+	return err == nil && !review.Status.Allowed
 }
 
 // read returns when the stream ends, and reports whether the replica had accepted it.

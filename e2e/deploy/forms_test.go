@@ -1,0 +1,144 @@
+package deploy
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/pintle-dev/pintle/internal/testenv"
+)
+
+// awkward would break a chart made by substituting text, and an argument that the kubelet expands.
+const awkward = "{{ fail \"x\" }} `a` $(HOME) 10\n---\nkind: List"
+
+func manifestsArgs(more ...string) []string {
+	return append([]string{"manifests", "--image=" + image, servicePort, "--replicas=1", "--drain=0s", "--note=" + awkward}, more...)
+}
+
+func testPlainForms(t *testing.T, a *app) {
+	kubectl := testenv.Tool(t, "kubectl")
+	args := manifestsArgs("--parts=mutate,validate,task,fallback", "--split")
+	text := a.run(args...)
+	equal(t, "a second run", a.run(args...), text)
+	for _, unwanted := range []string{"caBundle:", "kind: Secret", "PRIVATE KEY", "'*'", "gadgets"} {
+		if strings.Contains(text, unwanted) {
+			t.Errorf("the manifests hold %s", unwanted)
+		}
+	}
+	// The namespace enforces the restricted Pod Security level, so running Pods have passed it.
+	a.succeed(text, kubectl, "apply", "--validate=strict", "--warnings-as-errors", "-f", "-")
+	testenv.Eventually(t, func() error { return a.guards(awkward) })
+	equal(t, "the enforced level", must(a.client.CoreV1().Namespaces().Get(t.Context(), a.namespace, metav1.GetOptions{}))(t).Labels["pod-security.kubernetes.io/enforce"], "restricted")
+	a.kubectl("-n", a.namespace, "rollout", "status", "--timeout=1m", "deploy/plain-controllers")
+	a.succeed(a.run(append(args, "--format=crds")...), kubectl, "create", "-f", "-")
+	installed := a.installed()
+
+	a.run("undeploy", "--yes")
+	equal(t, "what undeploy leaves", a.installed(), []string{"CustomResourceDefinition/widgets.plain.example.com", "Namespace/plain-system"})
+	testenv.Eventually(t, a.unguarded)
+
+	base := t.TempDir()
+	a.run(append(args, "--format=kustomize", "--out="+base)...)
+	a.kubectl("apply", "--server-side", "--validate=strict", "--warnings-as-errors", "-k", base)
+	testenv.Eventually(t, func() error { return a.guards(awkward) })
+	equal(t, "what Kustomize installs", a.installed(), installed)
+}
+
+const everyValue = `
+namespace: {labels: {team: a}, annotations: {owner: "{{ me }}"}}
+imagePullSecrets: [pull]
+additionalIgnoredNamespaces: [legacy]
+fallbackCRDs: true
+rbac: [{apiGroups: [""], resources: [nodes], verbs: [get]}]
+admission:
+  replicas: 2
+  env: [{name: NOTE_SUFFIX, value: " {{ v2 }}"}]
+  extraArgs: [--log-level=debug]
+  resources: {limits: {memory: 1Gi}}
+  readinessProbe: {periodSeconds: 7}
+  livenessProbe: null
+  securityContext: {runAsUser: 1000000000}
+  containerSecurityContext: {readOnlyRootFilesystem: false}
+  labels: {tier: core, pintle.dev/app: other}
+  annotations: {a: b}
+  podLabels: {c: d}
+  podAnnotations: {e: f}
+  serviceAccountAnnotations: {role: reader}
+  nodeSelector: {pool: system}
+  tolerations: [{key: system, operator: Exists}]
+  antiAffinity: true
+  affinity: {nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{weight: 3, preference: {}}]}}
+  topologySpreadConstraints: [{maxSkew: 1, topologyKey: zone, whenUnsatisfiable: ScheduleAnyway}]
+  priorityClassName: system-cluster-critical
+  extraVolumes: [{name: cache, emptyDir: {}}]
+  extraVolumeMounts: [{name: cache, mountPath: /cache}]
+  terminationGracePeriodSeconds: 50
+  serviceMonitor: {enabled: false, labels: {release: prometheus}}
+  failurePolicy: Ignore
+  webhookTimeout: 7
+  webhookLabels: {g: h}
+  webhookAnnotations: {i: j}
+controllers: {enabled: false}
+`
+
+func testHelm(t *testing.T, a *app) {
+	program, chart := testenv.Tool(t, "helm"), t.TempDir()
+	helm := func(args ...string) string {
+		t.Helper()
+		return a.succeed("", program, args...)
+	}
+	args := manifestsArgs("--parts=mutate,validate,task,fallback,shared", "--split")
+	a.run(append(args, "--format=helm", "--out="+chart)...)
+	helm("lint", "--strict", chart)
+	for _, value := range []string{"admission.replicas=many", "admission.webhookTimeout=31", "admision.replicas=2", "additionalIgnoredNamespaces={Not_A_Name}"} {
+		if r := a.exec("", program, "template", chart, "--set", value); r.code == 0 || mentions(r.stderr, "schema") != nil {
+			t.Errorf("the schema lets %s through: %s", value, r.stderr)
+		}
+	}
+	check(t, mentions(helm("template", chart, "--set", "controllers.serviceMonitor.enabled=true,controllers.envFrom[0].secretRef.name=keys"),
+		"kind: ServiceMonitor", "secretRef:"))
+
+	helm("install", "it", chart, "--wait", "--timeout=2m")
+	testenv.Eventually(t, func() error { return a.guards(awkward) })
+	a.succeed(a.run(args...), testenv.Tool(t, "kubectl"), "apply", "--server-side", "--dry-run=server", "-f", "-") // a difference would be a conflict
+	a.fails(1, deployArgs(), "belongs to the Helm release it")
+	a.fails(1, []string{"undeploy", "--yes"}, "belongs to the Helm release it")
+
+	values := filepath.Join(t.TempDir(), "values.yaml")
+	check(t, os.WriteFile(values, []byte(everyValue), 0o600))
+	helm("upgrade", "it", chart, "--values", values, "--wait", "--timeout=2m")
+	testenv.Eventually(t, func() error { return a.guards(awkward + " {{ v2 }}") })
+	get := func(what, path string) string {
+		return a.kubectl("-n", a.namespace, "get", what, "-o", "jsonpath="+path)
+	}
+	check(t, mentions(get("deploy/helm", "{.metadata.labels}{.metadata.annotations}{.spec}"),
+		`"pintle.dev/app":"helm"`, `"tier":"core"`, `"a":"b"`, `"c":"d"`, `"e":"f"`, `"replicas":2`, `"--log-level=debug"`, `"--ignore-namespace=legacy"`,
+		`"memory":"1Gi"`, `"periodSeconds":7`, `"runAsUser":1000000000`, `"readOnlyRootFilesystem":false`, `"pool":"system"`, `"key":"system"`,
+		`"requiredDuringSchedulingIgnoredDuringExecution"`, `"weight":3`, `"topologyKey":"zone"`, `"system-cluster-critical"`, `"mountPath":"/cache"`,
+		`"terminationGracePeriodSeconds":50`, `"imagePullSecrets":[{"name":"pull"}]`, `"PINTLE_MONITOR_ADDRESS"`))
+	equal(t, "the liveness probe", get("deploy/helm", "{..livenessProbe}"), "")
+	equal(t, "Deployments", get("deploy", "{.items[*].metadata.name}"), "helm")
+	check(t, mentions(get("validatingwebhookconfiguration/helm", "{.metadata}{.webhooks}"),
+		`"g":"h"`, `"i":"j"`, `"failurePolicy":"Ignore"`, `"timeoutSeconds":7`, `"operator":"NotIn","values":["legacy"]`))
+	check(t, mentions(get("namespace/helm-system", "{.metadata}")+get("sa/helm", "{.metadata}"), `"team":"a"`, `"owner":"{{ me }}"`, `"role":"reader"`))
+	a.kubectl("auth", "can-i", "get", "nodes", "--as=system:serviceaccount:helm-system:helm")
+
+	a.kubectl("patch", "crd", "gadgets.helm.example.org", "--type=merge", "-p", `{"spec": {"names": {"shortNames": ["others"]}}}`)
+	helm("upgrade", "it", chart, "--set=fallbackCRDs=true,admission.replicas=0", "--wait", "--timeout=2m")
+	testenv.Eventually(t, func() error { return mentions(fmt.Sprint(a.unguarded()), "failed calling webhook") })
+
+	helm("uninstall", "it", "--wait", "--timeout=2m")
+	testenv.Eventually(t, a.unguarded)
+	equal(t, "what is left", a.installed(), []string{
+		"CustomResourceDefinition/sprockets.helm.example.net", "CustomResourceDefinition/widgets.helm.example.com", "Namespace/helm-system",
+	})
+	equal(t, "the fallback CRD's short names", get("crd/gadgets.helm.example.org", "{.spec.names.shortNames}"), `["others"]`)
+
+	helm("install", "again", chart, "--namespace", a.namespace, "--take-ownership")
+	equal(t, "the owner of the shared CRD", get("crd/sprockets.helm.example.net", `{.metadata.annotations.meta\.helm\.sh/release-name}`), "it")
+	testenv.Eventually(t, func() error { return a.guards(awkward) })
+}
