@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
+	"runtime/debug"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -41,6 +43,9 @@ func scanCommand(g *globals) *cobra.Command {
 				return err
 			}
 			defer e.Close()
+			if os.Getenv("GOGC") == "" { // the findings are all that stays, and the API server sets the pace
+				defer debug.SetGCPercent(debug.SetGCPercent(50))
+			}
 			options.Progress = scanProgress(cmd.ErrOrStderr())
 			r, err := scan.Run(cmd.Context(), g.app, e, options)
 			if err == nil {

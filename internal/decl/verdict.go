@@ -2,6 +2,7 @@ package decl
 
 import (
 	"fmt"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
@@ -44,8 +45,11 @@ func (v Violation) Detail() string {
 	if v.Field != "" {
 		text = v.Field + ": " + text
 	}
-	if v.Container != "" {
-		text = fmt.Sprintf("container %q: %s", v.Container, text)
+	if v.Container == "" {
+		return text
+	}
+	if container := fmt.Sprintf("container %q", v.Container); !strings.Contains(text, container) {
+		text = container + ": " + text
 	}
 	return text
 }

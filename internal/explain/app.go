@@ -185,8 +185,12 @@ func (a *App) Print(w io.Writer) {
 	heading("Rights", len(a.Rights))
 	for _, right := range a.Rights {
 		out.add(1, "%s", right)
-		for _, reason := range right.Reasons {
+		const shown = 4
+		for _, reason := range right.Reasons[:min(len(right.Reasons), shown)] {
 			out.add(2, "%s", reason)
+		}
+		if more := len(right.Reasons) - shown; more > 0 {
+			out.add(2, "and %d more, which -o json lists", more)
 		}
 	}
 }

@@ -11,12 +11,16 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
 
 	"github.com/pintle-dev/pintle"
+	"github.com/pintle-dev/pintle/internal/manifest"
 	"github.com/pintle-dev/pintle/internal/policy"
+	"github.com/pintle-dev/pintle/internal/serving"
 	"github.com/pintle-dev/pintle/internal/testenv"
 	"github.com/pintle-dev/pintle/pintletest"
 )
@@ -33,8 +37,31 @@ func start(t *testing.T, name string, mode pintle.Mode, options ...pintle.AppOpt
 	s := &site{t: t, name: name, own: testenv.Namespace(t), guarded: testenv.Namespace(t)}
 	s.app = pintle.New(name, append(options, pintle.InstallIn(s.own), pintle.LiveModes(), pintle.ExemptionsIn(s.own))...)
 	addRules(s.app.Capability("guard", pintle.Namespaces(s.guarded)), mode)
-	s.Cluster = pintletest.Start(t, s.app, pintletest.On(testenv.Config(t)))
+	s.Cluster = pintletest.Start(t, s.app, pintletest.On(testenv.Config(t)), pintletest.RunAs(s.account()))
 	return s
+}
+
+// account has the rights that the app's manifests grant, and no others.
+func (s *site) account() *rest.Config {
+	app, api, ctx := declared(s.app), testenv.Client(s.t).RbacV1(), s.t.Context()
+	install, err := app.Resolve("", nil)
+	must(s.t, err)
+	plan, err := serving.Settings{}.Plan(app, install)
+	must(s.t, err)
+	subjects := []rbacv1.Subject{{Kind: "ServiceAccount", Namespace: s.own, Name: "app"}}
+	for i, right := range manifest.Rights(app, install, plan) {
+		meta := metav1.ObjectMeta{Name: fmt.Sprint(s.own, "-", i)}
+		role := rbacv1.RoleRef{Kind: "ClusterRole", Name: meta.Name}
+		_, err := api.ClusterRoles().Create(ctx, &rbacv1.ClusterRole{ObjectMeta: meta, Rules: []rbacv1.PolicyRule{right.Rule}}, metav1.CreateOptions{})
+		must(s.t, err)
+		if right.Namespace == "" {
+			_, err = api.ClusterRoleBindings().Create(ctx, &rbacv1.ClusterRoleBinding{ObjectMeta: meta, RoleRef: role, Subjects: subjects}, metav1.CreateOptions{})
+		} else {
+			_, err = api.RoleBindings(right.Namespace).Create(ctx, &rbacv1.RoleBinding{ObjectMeta: meta, RoleRef: role, Subjects: subjects}, metav1.CreateOptions{})
+		}
+		must(s.t, err)
+	}
+	return testenv.As(s.t, s.own, "app")
 }
 
 func (s *site) try(pod *corev1.Pod) error {

@@ -164,7 +164,7 @@ func (r *Report) Add(subject Subject, decisions []admission.Decision) {
 
 func count(by map[string]Counts, key string, outcome admission.Outcome) {
 	if by[key] == nil {
-		by[key] = Counts{}
+		by[strings.Clone(key)] = Counts{}
 	}
 	by[key][outcome]++
 }
@@ -212,16 +212,25 @@ func (r *Report) list(subject Subject, issue Issue) {
 	}
 	const overhead = 300 // the struct, as a key and as a value
 	if key.subject == nil {
+		detach(&subject.Namespace, &subject.APIVersion, &subject.Kind, &subject.Name)
 		key.subject = new(subject)
 		r.subjects[subject] = key.subject
 		r.textBytes += overhead + len(subject.Name) + len(subject.Namespace)
 	}
 	if key.issue == nil {
+		detach(&issue.Message, &issue.Field, &issue.Container)
 		key.issue = new(issue)
 		r.issues[issue] = key.issue
 		r.textBytes += overhead + len(issue.Message) + len(issue.Field) + len(issue.Container)
 	}
 	r.findings[key]++
+}
+
+// detach copies strings that are to be kept, since a decoded one holds on to a block of its neighbours.
+func detach(texts ...*string) {
+	for _, text := range texts {
+		*text = strings.Clone(*text)
+	}
 }
 
 // Findings returns what is listed, sorted by rule, namespace and subject.

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -65,6 +66,12 @@ func Run(ctx context.Context, app *decl.App, e *env.Env, options Options) (*repo
 	}
 	for _, ignored := range current.Ignored() {
 		s.report.Note("Exemption "+ignored.ID, "it does not count: "+ignored.Why)
+	}
+	for _, namespace := range options.Namespaces {
+		// A list in a misspelt namespace succeeds, and would read as clean.
+		if _, err := client.Get(ctx, kinds.Namespaces, "", namespace); apierrors.IsNotFound(err) {
+			s.gap("namespace "+namespace, "it does not exist")
+		}
 	}
 	var rules []*decl.Rule
 	for _, r := range app.Rules {
@@ -243,7 +250,9 @@ func (s *scanner) judge(ctx context.Context, t *target, object []byte) {
 		owner := meta.Owners[i]
 		top = cmp.Or(s.owners[owner.UID], owner)
 		if t.forPods {
-			s.owners[meta.UID] = top
+			s.owners[types.UID(strings.Clone(string(meta.UID)))] = ownerReference{
+				APIVersion: strings.Clone(top.APIVersion), Kind: strings.Clone(top.Kind), Name: strings.Clone(top.Name),
+			}
 		}
 		// The owner's template is the current one. An old ReplicaSet's makes no more Pods.
 		hasTemplate = hasTemplate && !slices.ContainsFunc(decl.Workloads, func(w kinds.Resource) bool {

@@ -135,6 +135,9 @@ func TestFindingsAreGroupedUnderTheOwningWorkload(t *testing.T) {
 	}
 	expect(t, run(t, app, testenv.Config(t), scan.Options{Rules: []string{"c/later"}}), "c/later Deployment/web audited 1: no")
 	expect(t, run(t, app, testenv.Config(t), scan.Options{Namespaces: []string{"default"}}))
+	if r := run(t, app, testenv.Config(t), scan.Options{Namespaces: []string{"misspelt"}}); len(r.NotScanned) != 1 {
+		t.Errorf("not scanned: %v", r.NotScanned)
+	}
 }
 
 func TestWhatCannotBeListedOrJudgedIsNeverClean(t *testing.T) {

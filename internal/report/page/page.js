@@ -78,14 +78,18 @@ function render() {
   more();
 }
 
+document.body.className = report.command;
 if (report.time) byId("time").textContent = new Date(report.time).toLocaleString();
 byId("subject").textContent = report.command === "scan" ? "Workload" : "Object";
 byId("where").textContent = report.command === "scan" ? "Objects" : "File";
 list("gaps", report.notScanned);
 list("notes", report.notes);
 for (const outcome of [...outcomes, "allowed"]) {
-  if (report.totals[outcome] || findings.some((f) => f.outcome === outcome) || outcome === "denied" || outcome === "allowed") {
-    byId("totals").append(element("div", `total ${outcome}`, element("b", "", number(report.totals[outcome] || 0)), outcome === "error" ? "objects with an error" : `objects ${outcome}`));
+  const listed = findings.filter((f) => f.outcome === outcome).length;
+  if (report.totals[outcome] || listed || outcome === "denied" || outcome === "allowed") {
+    const label = { denied: "objects denied", error: "with an error", allowed: "allowed" }[outcome] || `${outcome} at worst`;
+    byId("totals").append(element("div", `total ${outcome}`, element("b", "", number(report.totals[outcome] || 0)), label,
+      element("small", "", listed ? `findings: ${number(listed)}` : "")));
   }
 }
 for (const name of ["rule", "namespace", "outcome"]) {
