@@ -25,6 +25,7 @@ import (
 type Editor[T any] struct {
 	handle *decl.Handle
 	kind   schema.GroupVersionKind
+	as     string
 }
 
 // Edits declares that the capability changes T, and grants the rights for [Editor.Edit].
@@ -68,7 +69,12 @@ func Permit(permissions ...Permission) HandleOption {
 
 // Kind returns the editor for one kind of a handle that was declared with [AnyKind].
 func (e *Editor[T]) Kind(kind schema.GroupVersionKind) *Editor[T] {
-	return &Editor[T]{handle: e.handle, kind: kind}
+	return &Editor[T]{handle: e.handle, kind: kind, as: e.as}
+}
+
+// As returns an editor whose writes have this name in managedFields, for a kind that records who set each field.
+func (e *Editor[T]) As(fieldManager string) *Editor[T] {
+	return &Editor[T]{handle: e.handle, kind: e.kind, as: fieldManager}
 }
 
 // open makes every check that needs no server. An empty permission is that of Edit.
@@ -93,12 +99,12 @@ func (e *Editor[T]) open(ctx context.Context, needs Permission, namespace, name 
 }
 
 func (e *Editor[T]) manager(ctx context.Context) string {
-	return reconcile.FieldManager(ctx, e.handle.Capability)
+	return cmp.Or(e.as, reconcile.FieldManager(ctx, e.handle.Capability))
 }
 
 // Edit reads the object from the API server, calls edit, and sends only what it changed. Fields
 // that T lacks are kept. After a conflict it starts again, so edit may be called more than once.
-// An error from edit stops it, and is returned as it is.
+// An error from edit stops it, and is returned as it is. edit sees managedFields if the handle is [WithManagedFields].
 func (e *Editor[T]) Edit(ctx context.Context, namespace, name string, edit func(*T) error) error {
 	return e.edit(ctx, "", namespace, name, edit)
 }
@@ -113,7 +119,7 @@ func (e *Editor[T]) edit(ctx context.Context, needs Permission, namespace, name 
 	if err != nil {
 		return err
 	}
-	return client.Edit(ctx, ref, e.handle.Target, e.manager(ctx), func(o codec.Object) error { return edit(typed[T](o)) })
+	return client.Edit(ctx, ref, e.handle, e.manager(ctx), func(o codec.Object) error { return edit(typed[T](o)) })
 }
 
 // Create creates an object that nothing owns, repairs or prunes, and returns it as stored.

@@ -114,3 +114,25 @@ func TestScaleAndStatusAreReachable(t *testing.T) {
 		t.Errorf("an absent CRD gave %v", err)
 	}
 }
+
+func TestAnEditorWritesUnderTheNameItIsGiven(t *testing.T) {
+	l := newLab(t)
+	editor := pintle.Edits[corev1.ConfigMap](l.c, pintle.Permit(pintle.CreateObjects), pintle.WithManagedFields())
+	ctxOf := l.handlerContext()
+	l.start()
+	shared := configMap("shared", "0")
+	shared.Namespace = l.ns
+	_, err := editor.As("first").Create(ctxOf(), shared)
+	l.must(err)
+	l.must(editor.As("second").Edit(ctxOf(), l.ns, "shared", func(c *corev1.ConfigMap) error { c.Data["w"] = "1"; return nil }))
+	managers := map[string]bool{}
+	l.must(editor.Edit(ctxOf(), l.ns, "shared", func(c *corev1.ConfigMap) error {
+		for _, entry := range c.ManagedFields {
+			managers[entry.Manager] = true
+		}
+		return nil
+	}))
+	if len(managers) != 2 || !managers["first"] || !managers["second"] {
+		t.Errorf("got the managers %v", managers)
+	}
+}

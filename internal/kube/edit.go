@@ -37,7 +37,7 @@ func RetryOnConflict(ctx context.Context, try func(again bool) error) error {
 
 // Edit reads an object, lets edit change it, and sends only the difference, on condition that the
 // object is still as it was read. r.Subresource is "status" to edit the status, and nothing else.
-func (c *Client) Edit(ctx context.Context, r Ref, target decl.Target, manager string, edit func(codec.Object) error) error {
+func (c *Client) Edit(ctx context.Context, r Ref, h *decl.Handle, manager string, edit func(codec.Object) error) error {
 	whole := r
 	whole.Subresource = ""
 	var editErr error
@@ -46,8 +46,8 @@ func (c *Client) Edit(ctx context.Context, r Ref, target decl.Target, manager st
 		if err != nil {
 			return err
 		}
-		before := target.New()
-		if err := codec.Decode(raw, before, codec.Options{}); err != nil {
+		before := h.New()
+		if err := codec.Decode(raw, before, codec.Options{ManagedFields: h.ManagedFields}); err != nil {
 			return err
 		}
 		after := codec.Clone(before)
