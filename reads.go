@@ -28,6 +28,8 @@ type Reader[T any] struct {
 //
 // A cache starts at its first read. If the capability has admission rules, it starts with the
 // app, and readiness waits for it. Of Secrets only the metadata is watched, and a body is fetched when it is read.
+//
+// If all of the capability's handlers run on the leader, so must whoever else uses the handle.
 func Reads[T any](c *Capability, options ...HandleOption) *Reader[T] {
 	return &Reader[T]{handle: declareHandle[T](c, decl.Reads, options)}
 }
@@ -46,7 +48,8 @@ func FieldSelector(selector string) HandleOption {
 // Nothing is watched, so a change does not repeat a reconcile.
 func Live() HandleOption { return optionOf("Live", func(h *decl.Handle) { h.Live = true }, decl.Reads) }
 
-// Lazy keeps readiness from waiting for [Reads], for a handle that no admission rule uses.
+// Lazy says that no admission rule uses [Reads]. Readiness does not wait for it, and
+// when admission and controllers run apart, only the controllers get its rights.
 func Lazy() HandleOption { return optionOf("Lazy", func(h *decl.Handle) { h.Lazy = true }, decl.Reads) }
 
 // Kind returns the reader for one kind of a handle that was declared with [AnyKind].

@@ -25,7 +25,8 @@ func (e *Event[T]) Old() *T { return e.old }
 // order, and one that returns an error is retried with backoff while other objects go on.
 //
 // Updates that wait merge into one. At each start every object arrives as a Create, and so may one whose
-// labels begin to match. A delete while the app is down is never seen: use [Reconciler.Finalize] for that.
+// labels begin to match. One whose labels stop matching arrives as an Update, as in admission.
+// A delete while the app is down is never seen: use [Reconciler.Finalize] for that.
 func (t Trigger[T]) Watch(name string, handler func(context.Context, *Event[T]) error, options ...ControllerOption) Trigger[T] {
 	c := t.match.controller(name, handler == nil, options)
 	c.Operations = t.operations

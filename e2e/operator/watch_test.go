@@ -107,3 +107,17 @@ func TestAWatchOfUpdatesSeesALabelComeAndGo(t *testing.T) {
 		t.Errorf("got %s", strings.Join(got, ", "))
 	}
 }
+
+func TestAnUpdateThatDropsTheLabelDoesNotEscapeAWatch(t *testing.T) {
+	l := newLab(t)
+	seen := make(chan string, 100)
+	pintle.When[corev1.ConfigMap](l.c).WithLabel("watched").On(pintle.Create, pintle.Update, pintle.Delete).
+		Watch("w", func(_ context.Context, e *event) error { seen <- describe(e); return nil })
+	l.start()
+	l.put(configMap("a", "1", "watched"))
+	receive(t, seen)
+	l.put(configMap("a", "2"))
+	if got := receive(t, seen); got != "UPDATE a=2 was 1" {
+		t.Errorf("got %s", got)
+	}
+}

@@ -2,6 +2,7 @@ package caches
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 
 	"github.com/pintle-dev/pintle/informer"
 	"github.com/pintle-dev/pintle/internal/env"
+	"github.com/pintle-dev/pintle/internal/kube"
 )
 
 // Of Secrets, only the metadata is watched. A body is fetched when it is read, and kept
@@ -21,12 +23,17 @@ const (
 
 type bodies struct {
 	mu      sync.Mutex
-	entries map[types.UID]*body
+	entries map[bodyKey]*body
 	bytes   int
 }
 
+type bodyKey struct {
+	uid           types.UID
+	managedFields bool
+}
+
 type body struct {
-	fetching sync.Mutex // so that readers of one Secret share one fetch
+	fetching chan struct{} // a lock, so that readers of one Secret share one fetch
 	// The rest is guarded by bodies.mu.
 	item *informer.Item
 	size int
@@ -37,24 +44,31 @@ type bodiesKey struct{}
 
 func (s Source) body(ctx context.Context, e *env.Env, header *informer.Item) (*informer.Item, error) {
 	all, _ := env.Shared(e, bodiesKey{}, func() (*bodies, error) { return newBodies(e), nil })
-	entry, item := all.lookUp(header)
+	key := bodyKey{header.UID(), s.Handle.ManagedFields}
+	entry, item := all.lookUp(key, header)
 	if item != nil {
 		return item, nil
 	}
-	entry.fetching.Lock()
-	defer entry.fetching.Unlock()
-	if _, item = all.lookUp(header); item != nil {
+	select {
+	case entry.fetching <- struct{}{}:
+		defer func() { <-entry.fetching }()
+	case <-ctx.Done(): // the reader that is fetching may have far more time
+		return nil, fmt.Errorf("fetching %s: %w", header, context.Cause(ctx))
+	}
+	if _, item = all.lookUp(key, header); item != nil {
 		return item, nil
 	}
 	item, size, err := s.fetch(ctx, e, header.Namespace(), header.Name(), header.ResourceVersion())
 	if err == nil {
-		all.keep(header.UID(), entry, item, size)
+		all.keep(key, entry, item, size)
+	} else if t := trackerOf(ctx); t != nil && !kube.IsNotFound(err) {
+		t.Unwatchable()
 	}
 	return item, err
 }
 
 func newBodies(e *env.Env) *bodies {
-	all := &bodies{entries: map[types.UID]*body{}}
+	all := &bodies{entries: map[bodyKey]*body{}}
 	ticker, closed := time.NewTicker(bodyIdleTime), make(chan struct{})
 	e.OnClose(func() { close(closed) })
 	go func() {
@@ -72,13 +86,13 @@ func newBodies(e *env.Env) *bodies {
 }
 
 // lookUp returns the body too if it is at least as new as the header.
-func (all *bodies) lookUp(header *informer.Item) (*body, *informer.Item) {
+func (all *bodies) lookUp(key bodyKey, header *informer.Item) (*body, *informer.Item) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	entry := all.entries[header.UID()]
+	entry := all.entries[key]
 	if entry == nil {
-		entry = &body{}
-		all.entries[header.UID()] = entry
+		entry = &body{fetching: make(chan struct{}, 1)}
+		all.entries[key] = entry
 	}
 	entry.used = true
 	if entry.item == nil || Newer(header.ResourceVersion(), entry.item.ResourceVersion()) {
@@ -87,10 +101,10 @@ func (all *bodies) lookUp(header *informer.Item) (*body, *informer.Item) {
 	return entry, entry.item
 }
 
-func (all *bodies) keep(uid types.UID, entry *body, item *informer.Item, size int) {
+func (all *bodies) keep(key bodyKey, entry *body, item *informer.Item, size int) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	if all.entries[uid] != entry {
+	if all.entries[key] != entry {
 		return
 	}
 	all.bytes += size - entry.size
@@ -107,10 +121,10 @@ func (all *bodies) keep(uid types.UID, entry *body, item *informer.Item, size in
 func (all *bodies) dropIdle() {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	for uid, entry := range all.entries {
+	for key, entry := range all.entries {
 		if !entry.used {
 			all.bytes -= entry.size
-			delete(all.entries, uid)
+			delete(all.entries, key)
 		}
 		entry.used = false
 	}

@@ -20,8 +20,6 @@ type Tracker interface {
 	Changed(s Source, namespace, name, version string)
 	// Unwatchable says that the run missed something that no watch will announce.
 	Unwatchable()
-	// SawSecret is given each Secret that the run read, to keep its values out of the status.
-	SawSecret(*informer.Item)
 }
 
 type trackerKey struct{}
@@ -146,12 +144,8 @@ func (s Source) listCached(ctx context.Context, e *env.Env, query informer.Query
 }
 
 func (s Source) noteSecrets(ctx context.Context, items ...*informer.Item) {
-	if t := trackerOf(ctx); t != nil && s.Resource.IsCore("secrets") {
-		for _, item := range items {
-			if item != nil {
-				t.SawSecret(item)
-			}
-		}
+	if s.Resource.IsCore("secrets") {
+		kube.SecretsOf(ctx).Saw(items...)
 	}
 }
 

@@ -18,6 +18,7 @@ import (
 	"github.com/pintle-dev/pintle/internal/env"
 	"github.com/pintle-dev/pintle/internal/kinds"
 	"github.com/pintle-dev/pintle/internal/kube"
+	"github.com/pintle-dev/pintle/internal/leader"
 )
 
 // ManagedByLabel selects an app's children on the server. Its value is the app's name.
@@ -35,7 +36,11 @@ func Open(ctx context.Context, h *decl.Handle, kind schema.GroupVersionKind) (*e
 	s := Source{Handle: h, Resource: h.Resource}
 	e, err := env.From(ctx)
 	switch {
-	case err != nil || !h.AnyKind:
+	case err != nil:
+	case h.Where == decl.OnLeader && !leader.InTerm(ctx):
+		// Refused here, or it would work until the day that the roles are run apart.
+		err = fmt.Errorf("%s grants its rights only to the controllers: declare a handle in the capability that makes this call, without Lazy", h)
+	case !h.AnyKind:
 	case kind.Kind == "" || kind.Version == "":
 		err = fmt.Errorf("%s is for any kind, and this call names none", h)
 	case e.REST == nil:
@@ -108,8 +113,6 @@ func (s Source) Permit(ctx context.Context, e *env.Env, namespace, name string) 
 	switch {
 	case name == "":
 		return fmt.Errorf("%s: the name is empty", h)
-	case s.Resource.ClusterScoped && h.AnyKind && !h.AllNamespaces:
-		return fmt.Errorf("%s has no namespace, and %s is confined to some: %w", s.Ref("", name), h, informer.ErrOutOfScope)
 	case !s.Resource.ClusterScoped && namespace == "":
 		return fmt.Errorf("%s: %s %s needs a namespace: an empty one never means all", h, s.Resource.Kind, name)
 	case len(h.Names) > 0 && !slices.Contains(h.Names, name):
@@ -122,6 +125,8 @@ func (s Source) permitNamespace(ctx context.Context, e *env.Env, namespace strin
 	h := s.Handle
 	within := h.AllNamespaces || slices.Contains(h.Namespaces, namespace) || h.InAppNamespace && namespace == e.Namespace
 	switch {
+	case s.Resource.ClusterScoped && h.AnyKind && !h.AllNamespaces:
+		return fmt.Errorf("%s have no namespace, and %s is confined to some: %w", s.Resource, h, informer.ErrOutOfScope)
 	case namespace == "":
 		return nil
 	case s.Resource.ClusterScoped:

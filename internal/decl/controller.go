@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/pintle-dev/pintle/internal/codec"
@@ -61,6 +62,11 @@ func (c *Controller) Key() string {
 
 // FinalizerName returns the finalizer that the controller keeps.
 func (c *Controller) FinalizerName() string { return cmp.Or(c.Finalizer, c.Key()) }
+
+// Finalizes reports whether a finalizer is the controller's own, or one that it takes over.
+func (c *Controller) Finalizes(finalizer string) bool {
+	return c.Finalize != nil && (finalizer == c.FinalizerName() || slices.Contains(c.OldFinalizers, finalizer))
+}
 
 // WritesStatus reports whether the controller may patch its objects' status.
 func (c *Controller) WritesStatus() bool { return c.Status == StatusManaged || c.Status == StatusOwn }
@@ -149,21 +155,26 @@ func (a *App) derive() {
 		}
 	}
 	for _, h := range a.Handles {
-		a.Grants = append(a.Grants, h.Grants(h.Placement())...)
+		h.Where = h.placement()
+		a.Grants = append(a.Grants, h.Grants()...)
 	}
 	for _, finish := range a.Finishers {
 		finish()
 	}
 }
 
-// Placement says who may use the handle: only the controllers, if its capability has nothing else.
-func (h *Handle) Placement() Placement {
-	app := h.Capability.App
-	controlled := slices.ContainsFunc(app.Controllers, func(c *Controller) bool { return c.Capability == h.Capability })
-	if h.Access == Owns || controlled && !h.Capability.HasRules() {
+// placement keeps a handle's rights from the admission processes when nothing of its capability uses it there.
+func (h *Handle) placement() Placement {
+	c := h.Capability
+	if h.Access == Owns || c.runs(OnLeader) && !c.runs(OnEveryReplica) && (h.Lazy || !c.HasRules()) {
 		return OnLeader
 	}
 	return OnEveryReplica
+}
+
+// runs reports whether one of the capability's controllers, schedules or tasks is placed there.
+func (c *Capability) runs(where Placement) bool {
+	return slices.ContainsFunc(c.App.Services, func(s Service) bool { return s.Where == where && strings.HasPrefix(s.Name, c.Name+"/") })
 }
 
 // HasRules reports whether the capability takes part in admission.

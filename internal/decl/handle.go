@@ -55,6 +55,8 @@ type Handle struct {
 
 	Permits []Permit
 
+	// Where says which processes get its rights. App.Resolve works it out.
+	Where Placement
 	// Broken says that a mistake in it has been reported.
 	Broken bool
 }
@@ -111,10 +113,21 @@ func (h *Handle) Settle() error {
 }
 
 // Grants returns the rights that the handle's calls need.
-func (h *Handle) Grants(where Placement) []Grant {
-	if h.AnyKind || h.Broken {
+func (h *Handle) Grants() []Grant {
+	if h.Broken {
 		return nil
 	}
+	var grants []Grant
+	if !h.AnyKind {
+		grants = h.grantsOnKind()
+	}
+	if h.NamespaceSelector != "" {
+		grants = append(grants, Grant{Rule: RuleFor(kinds.Namespaces, "", "get", "list", "watch"), Where: h.Where, Site: h.Site, Why: "following the labels of namespaces"})
+	}
+	return grants
+}
+
+func (h *Handle) grantsOnKind() []Grant {
 	permits := slices.Clone(h.Permits)
 	verbs := []string{"get", "list", "watch"}
 	switch {
@@ -144,7 +157,7 @@ func (h *Handle) Grants(where Placement) []Grant {
 			grants[i].Rule.Verbs = append(grants[i].Rule.Verbs, p.Verb)
 			continue
 		}
-		grants = append(grants, Grant{Rule: rule, Namespaces: h.Namespaces, Where: where, Site: h.Site, Why: fmt.Sprintf("%s[%s]", h.Access, h.Resource.Kind)})
+		grants = append(grants, Grant{Rule: rule, Namespaces: h.Namespaces, Where: h.Where, Site: h.Site, Why: fmt.Sprintf("%s[%s]", h.Access, h.Resource.Kind)})
 	}
 	if h.InAppNamespace {
 		own := slices.Clone(grants)
@@ -155,9 +168,6 @@ func (h *Handle) Grants(where Placement) []Grant {
 			return own
 		}
 		grants = append(grants, own...)
-	}
-	if h.NamespaceSelector != "" {
-		grants = append(grants, Grant{Rule: RuleFor(kinds.Namespaces, "", "get", "list", "watch"), Where: where, Site: h.Site, Why: "following the labels of namespaces"})
 	}
 	return grants
 }

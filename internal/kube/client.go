@@ -120,6 +120,7 @@ func (c *Client) do(ctx context.Context, request *rest.Request, r Ref) ([]byte, 
 	status, answered := errors.AsType[*apierrors.StatusError](err)
 	switch {
 	case err == nil:
+		SecretsOf(ctx).sawJSON(r, body)
 		return body, nil
 	case !answered || !apierrors.IsNotFound(err):
 		return nil, err
@@ -186,8 +187,11 @@ func (c *Client) Create(ctx context.Context, r Ref, manager string, body []byte)
 }
 
 func (c *Client) write(ctx context.Context, request *rest.Request, r Ref, sent []byte) ([]byte, error) {
+	SecretsOf(ctx).sawJSON(r, sent)
 	stored, err := c.do(ctx, request, r)
-	if err != nil {
+	if IsNotFound(err) && r.Subresource != "" {
+		return nil, c.whichIsMissing(ctx, r, err)
+	} else if err != nil {
 		return nil, HideSecret(err, r, sent)
 	}
 	if !kinds.HasOwnPayload(r.Subresource) {
@@ -197,6 +201,19 @@ func (c *Client) write(ctx context.Context, request *rest.Request, r Ref, sent [
 		}
 	}
 	return stored, nil
+}
+
+// whichIsMissing tells a custom resource from a subresource that its CRD lacks: the server's answer is the same.
+func (c *Client) whichIsMissing(ctx context.Context, r Ref, notFound error) error {
+	if _, builtIn := kinds.ByKind(r.Resource.GVK()); builtIn {
+		return notFound
+	}
+	whole := r
+	whole.Subresource = ""
+	if _, err := c.Get(ctx, whole); err != nil {
+		return err
+	}
+	return fmt.Errorf("the CRD %s has no %s subresource", r.Resource, r.Subresource)
 }
 
 // HideSecret takes a Secret's values out of the API server's complaint about it.

@@ -52,6 +52,9 @@ func Check(ctx context.Context) error {
 	return nil
 }
 
+// InTerm reports whether ctx comes from a term, which may be over.
+func InTerm(ctx context.Context) bool { return ctx.Value(termKey{}) != nil }
+
 // Fence wraps a transport, as in rest.Config.Wrap, so that it refuses every
 // write whose context fails Check, and abandons writes in flight when their term
 // ends. The term travels as a value, so context.WithoutCancel does not escape it.

@@ -28,6 +28,8 @@ const (
 	// appliedAnnotation is "SEAL.CONTENT". The seal covers the owner and the child's own name, so
 	// that someone's copy of a child is not taken for one. The content is a digest of what was applied.
 	appliedAnnotation = "pintle.dev/applied"
+	// groupAnnotation is the key of the group that a child belongs to.
+	groupAnnotation = "pintle.dev/group"
 )
 
 // ErrNotOurs refuses to write over an object that something else made.
@@ -38,9 +40,9 @@ type childKey struct {
 	object key
 }
 
-func (r *Run) ownerID() string {
-	return digest(r.reconciler.env.App, r.reconciler.ID, r.key.Namespace, r.key.Name)
-}
+func (r *Run) ownerID() string { return r.reconciler.ownerID(r.key) }
+
+func (r *reconciler) ownerID(k key) string { return digest(r.env.App, r.ID, k.Namespace, k.Name) }
 
 func (r *Run) seal(child key) string {
 	return digest(r.ownerID(), child.Namespace, child.Name)[:16] + "."
@@ -57,6 +59,9 @@ type child struct {
 func (r *Run) child(ctx context.Context, h *decl.Handle, kind schema.GroupVersionKind, namespace, name string) (*child, error) {
 	if RunOf(ctx) != r {
 		return nil, errors.New("the context does not belong to the owner's run: pass on the one that the handler was given")
+	}
+	if h.Capability != r.reconciler.Capability {
+		return nil, fmt.Errorf("%s is not of the capability of %s, whose children it could never prune: declare one there", h, r.reconciler.ID)
 	}
 	e, source, err := caches.Open(ctx, h, kind)
 	if err != nil {
@@ -105,9 +110,10 @@ func (c *child) isOurs(meta *metav1.PartialObjectMetadata) bool {
 }
 
 // isOwner goes by name, so that an owner which was deleted and made again finds its children.
-func (r *Run) isOwner(ref *metav1.OwnerReference) bool {
-	resource := r.reconciler.Resource
-	return r.subject != nil && ref.Name == r.key.Name && schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind).GroupKind() == resource.GVK().GroupKind()
+func (c *child) isOwner(ref *metav1.OwnerReference) bool {
+	resource, owner := c.reconciler.Resource, c.Run.key
+	return c.subject != nil && ref.Name == owner.Name && (owner.Namespace == "" || owner.Namespace == c.key.Namespace) &&
+		schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind).GroupKind() == resource.GVK().GroupKind()
 }
 
 // Keep spares a child from pruning, and returns it.
@@ -190,6 +196,9 @@ func (c *child) apply(ctx context.Context, wanted codec.Object) (codec.Object, e
 		}
 		return err
 	})
+	if errors.Is(err, ErrNotOurs) && item == nil {
+		c.Unwatchable() // the cache holds only the app's children
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -198,12 +207,10 @@ func (c *child) apply(ctx context.Context, wanted codec.Object) (codec.Object, e
 	if err := codec.Decode(raw, stored, codec.Options{ManagedFields: c.source.Handle.ManagedFields}); err != nil {
 		return nil, err
 	}
-	c.wrote(c.source, c.key, stored.(metav1.Object).GetResourceVersion())
-	if c.ref.Resource.IsCore("secrets") {
-		if secret, err := informer.ParseItem(raw); err == nil {
-			c.SawSecret(secret)
-		}
+	if stored.(metav1.Object).GetLabels()[caches.ManagedByLabel] != c.reconciler.env.App {
+		return nil, fmt.Errorf("admission removed or changed its label %s, without which it cannot be watched", caches.ManagedByLabel)
 	}
+	c.wrote(c.source, c.key, stored.(metav1.Object).GetResourceVersion())
 	return stored, nil
 }
 

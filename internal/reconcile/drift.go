@@ -34,10 +34,14 @@ func (m *manifest) isIntact(item *informer.Item, meta *metav1.PartialObjectMetad
 		}
 	}
 	wanted["metadata"] = encode(metadata)
-	return owns(owned, encode(wanted), sync.OnceValue(func() json.RawMessage {
+	live := sync.OnceValue(func() json.RawMessage {
 		live, _ := item.JSON()
 		return live
-	}))
+	})
+	if data := m.top["data"]; m.isSecret && data != nil && !contains(live(), encode(object{"data": data})) {
+		return false // the annotation does not cover its values
+	}
+	return owns(owned, encode(wanted), live)
 }
 
 // appliedFields returns the manager's set of fields in the form FieldsV1, or nil if it has none.
@@ -69,13 +73,20 @@ func owns(node object, wanted json.RawMessage, live func() json.RawMessage) bool
 		for name, value := range members {
 			inner, has := objectOf(node["f:"+name])
 			innerLive := func() json.RawMessage { o, _ := objectOf(live()); return o[name] }
-			if !(has && owns(inner, value, innerLive) || !has && (isBlank(value) || contains(innerLive(), value))) {
+			if has && !owns(inner, value, innerLive) || !has && !needsNoOwner(innerLive(), value) {
 				return false
 			}
 		}
 		return true
 	}
-	return !slices.ContainsFunc(elements, func(element json.RawMessage) bool { return !ownsElement(node, element, live) })
+	return len(node) >= len(elements) && !slices.ContainsFunc(elements, func(element json.RawMessage) bool { return !ownsElement(node, element, live) })
+}
+
+// needsNoOwner passes a value that is missing from our entry but right all the same. It must be exactly
+// right: whoever adds to an atomic value, such as a selector, takes all of it. An empty object is
+// always in the entry and may have a meaning, as emptyDir has; an empty list may never have been.
+func needsNoOwner(live, wanted json.RawMessage) bool {
+	return sameJSON(live, wanted) || live == nil && isBlank(wanted) && string(wanted) != "{}"
 }
 
 // ownsElement finds a list element in the node: by its value ("v:"), or by its key fields ("k:"), some of which may be defaults.

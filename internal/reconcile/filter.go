@@ -26,11 +26,18 @@ type filter struct {
 	isNamespace bool
 }
 
+// wholeFilter leaves no term to a scope.
+func wholeFilter(c *decl.Controller, e *env.Env) filter {
+	return filter{terms: c.Confined(e.Ignored), isNamespace: c.Resource == kinds.Namespaces}
+}
+
 func newFilter(c *decl.Controller, e *env.Env) filter {
-	f := filter{terms: c.Confined(e.Ignored), isNamespace: c.Resource == kinds.Namespaces}
+	f := wholeFilter(c, e)
 	f.scope = informer.Scope{
-		Kind: c.Resource.GVK(), Plural: c.Resource.Plural, ManagedFields: c.ManagedFields, MetadataOnly: c.Type == decl.Metadata,
-		JSON: c.Type == decl.Unstructured || c.WritesStatus(),
+		Kind: c.Resource.GVK(), Plural: c.Resource.Plural, ManagedFields: c.ManagedFields,
+		// A status is written over what the cache holds of it.
+		MetadataOnly: c.Type == decl.Metadata && !c.WritesStatus(),
+		JSON:         c.Type == decl.Unstructured || c.WritesStatus(),
 	}
 	// An object that stops matching must stay in sight if it has our finalizer,
 	// and one that starts to match must come as an update if that is all that is bound.
@@ -124,6 +131,11 @@ func (f filter) passes(ctx context.Context, object codec.Object) (holds bool, er
 		}
 	}
 	return true, nil
+}
+
+func (f filter) withoutPredicates() filter {
+	f.terms = slices.DeleteFunc(slices.Clone(f.terms), func(t decl.Term) bool { return t.Subject == decl.Predicate })
+	return f
 }
 
 func (f filter) wantsTerminating() bool {

@@ -2,11 +2,15 @@ package reconcile
 
 import (
 	"context"
+	"fmt"
 	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/pintle-dev/pintle/informer"
 	"github.com/pintle-dev/pintle/internal/caches"
 	"github.com/pintle-dev/pintle/internal/codec"
+	"github.com/pintle-dev/pintle/internal/kube"
 	"github.com/pintle-dev/pintle/internal/queue"
 )
 
@@ -34,7 +38,9 @@ func (r *reconciler) onMemberEvent(_ context.Context, e informer.Event) error {
 	}
 	groups, err := r.groups.Values(e.New)
 	if err != nil {
-		r.log.Error("an object has no group", "object", e.New.String(), "error", hideSecrets(err.Error(), e.New))
+		var secrets kube.Secrets
+		secrets.Saw(e.New)
+		r.log.Error("an object has no group", "object", e.New.String(), "error", secrets.Hide(err.Error()))
 	}
 	for _, group := range groups {
 		if k := (key{Name: group}); !r.tracker.tracks(k) {
@@ -42,6 +48,38 @@ func (r *reconciler) onMemberEvent(_ context.Context, e informer.Event) error {
 		}
 	}
 	return nil
+}
+
+// followLeftovers starts the groups that have children at the start of the term.
+// Nothing else would, for one whose last member left while the app was down.
+func (r *reconciler) followLeftovers() (stop func()) {
+	onEvent := func(_ context.Context, e informer.Event) error {
+		var meta metav1.PartialObjectMetadata
+		if e.Initial && e.New != nil && e.New.Decode(&meta) == nil {
+			if k := (key{Name: meta.Annotations[groupAnnotation]}); meta.Labels[ownerLabel] == r.ownerID(k) && !r.tracker.tracks(k) {
+				r.queue.Add(k, queue.Periodic)
+			}
+		}
+		return nil
+	}
+	var feeds []*feed
+	for _, h := range r.Children() {
+		if h.AnyKind {
+			continue
+		}
+		name := fmt.Sprintf("%s, for what is left of its groups in %s (%d)", r.ID, h, len(feeds))
+		inf, err := r.informers.Acquire(name, caches.Source{Handle: h, Resource: h.Resource}.Scope(r.env))
+		if err != nil {
+			r.log.Error("the children of emptied groups cannot be found", "error", err)
+			continue
+		}
+		feeds = append(feeds, &feed{name: name, informer: inf, subscription: inf.Subscribe(name, informer.Handler{OnEvent: onEvent})})
+	}
+	return func() {
+		for _, f := range feeds {
+			f.stop()
+		}
+	}
 }
 
 func (t *tracker) tracks(k key) bool {
@@ -82,7 +120,7 @@ func (r *reconciler) membersOf(ctx context.Context, run *Run) ([]codec.Object, e
 	}
 	var objects []codec.Object
 	for _, item := range items {
-		run.SawSecret(item)
+		run.secrets.Saw(item)
 		object, err := r.decode(item)
 		if err != nil {
 			return nil, err

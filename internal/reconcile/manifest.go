@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -22,6 +23,7 @@ import (
 type manifest struct {
 	top, metadata object
 	applied       string // the value of appliedAnnotation
+	isSecret      bool
 }
 
 func (c *child) manifest(wanted codec.Object) (*manifest, error) {
@@ -41,7 +43,7 @@ func (c *child) manifest(wanted codec.Object) (*manifest, error) {
 		return nil, err
 	}
 
-	m := &manifest{metadata: object{}}
+	m := &manifest{metadata: object{}, isSecret: c.ref.Resource.IsCore("secrets")}
 	m.top, _ = objectOf(encoded)
 	given := m.top.child("metadata")
 	for _, name := range []string{"name", "namespace", "labels", "finalizers", "ownerReferences"} {
@@ -52,11 +54,14 @@ func (c *child) manifest(wanted codec.Object) (*manifest, error) {
 	annotations := given.child("annotations")
 	delete(annotations, appliedAnnotation)
 	delete(m.top, "status")
-	if c.ref.Resource.IsCore("secrets") {
+	if c.subject == nil {
+		annotations[groupAnnotation] = encode(c.Run.key.Name)
+	}
+	if m.isSecret {
 		m.foldStringData()
 	}
 	m.metadata["annotations"] = encode(annotations)
-	m.applied = c.seal(c.key) + digest(c.ownerID(), string(m.encode("", "")))
+	m.applied = c.seal(c.key) + digest(c.ownerID(), m.content())
 	if c.source.Handle.NeverPrune {
 		m.applied += neverPruneSuffix
 	}
@@ -90,6 +95,17 @@ func (m *manifest) foldStringData() {
 	if len(data) > 0 {
 		m.top["data"] = encode(data)
 	}
+}
+
+// content is what the annotation digests. A Secret's values are left out: whoever
+// is shown its metadata could otherwise test guesses at them.
+func (m *manifest) content() string {
+	if !m.isSecret {
+		return string(m.encode("", ""))
+	}
+	rest := manifest{top: maps.Clone(m.top), metadata: m.metadata}
+	delete(rest.top, "data")
+	return strings.Join(append(slices.Sorted(maps.Keys(m.top.child("data"))), string(rest.encode("", ""))), " ")
 }
 
 func (m *manifest) encode(uid types.UID, version string) []byte {

@@ -4,11 +4,6 @@ import (
 	"errors"
 	"regexp"
 	"strings"
-
-	corev1 "k8s.io/api/core/v1"
-
-	"github.com/pintle-dev/pintle/informer"
-	"github.com/pintle-dev/pintle/internal/redact"
 )
 
 // Halt is the error behind Wait and Stall.
@@ -62,14 +57,15 @@ type report struct {
 	reason, message string
 }
 
+var success = report{succeeded, "Reconciled", "The last reconcile succeeded"}
+
 const longestMessage = 2000
 
 func reportOf(err error, hide func(string) string) report {
-	r := report{outcome: outcomeOf(err), reason: "Reconciled", message: "The last reconcile succeeded"}
 	if err == nil {
-		return r
+		return success
 	}
-	r.message = shorten(hide(err.Error()))
+	r := report{outcome: outcomeOf(err), message: shorten(hide(err.Error()))}
 	_, panicked := errors.AsType[*panicError](err)
 	switch halt, _ := errors.AsType[*Halt](err); {
 	case r.outcome != failed:
@@ -99,20 +95,4 @@ func validReason(reason string) string {
 		return "Unspecified"
 	}
 	return reason[:min(len(reason), 128)]
-}
-
-// hideSecrets masks the values of those items that are Secrets.
-func hideSecrets(text string, items ...*informer.Item) string {
-	var documents [][]byte
-	for _, item := range items {
-		if item != nil && item.Kind() == corev1.SchemeGroupVersion.WithKind("Secret") {
-			if document, err := item.JSON(); err == nil {
-				documents = append(documents, document)
-			}
-		}
-	}
-	if len(documents) == 0 {
-		return text
-	}
-	return redact.Secrets(documents...).Replace(text)
 }

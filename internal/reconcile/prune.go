@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -47,7 +48,7 @@ func (r *Run) prune(ctx context.Context) error {
 		return err
 	}
 	for _, source := range sources {
-		if err := r.pruneSource(ctx, source, slices.Contains(used, source)); err != nil && !isNotServed(err) {
+		if err := r.pruneSource(ctx, source, slices.Contains(used, source)); err != nil && !isNotServed(err) && !errors.Is(err, informer.ErrOutOfScope) {
 			return fmt.Errorf("pruning %s: %w", source.Resource, err)
 		}
 	}

@@ -9,12 +9,14 @@ import (
 	"sync"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/record"
 
 	"github.com/pintle-dev/pintle/informer"
 	"github.com/pintle-dev/pintle/internal/caches"
 	"github.com/pintle-dev/pintle/internal/codec"
+	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/internal/env"
 	"github.com/pintle-dev/pintle/internal/kube"
 	"github.com/pintle-dev/pintle/internal/queue"
@@ -23,34 +25,40 @@ import (
 // reconciler runs a level-triggered handler for each key.
 type reconciler struct {
 	*term
-	tracker  *tracker
-	manager  string
-	recorder record.EventRecorder
-	board    *board
-	groups   *informer.Index
+	tracker *tracker
+	manager string
+	events  *record.EventCorrelator
+	board   *board
+	peers   []*decl.Controller // the others that manage the status of its kind
+	groups  *informer.Index
 
 	mu sync.Mutex
 	// settled is the version of each object that needs no run: the one last
 	// reconciled, or a later one that only our own writes made. It is "" during a run.
 	settled map[key]string
+	// polls counts a key's runs in a row that waited for something that no watch will announce.
+	polls map[key]int
 }
 
-func newReconciler(t *term) (*reconciler, error) {
-	r := &reconciler{term: t, tracker: newTracker(t), manager: managerName(cmp.Or(t.FieldManager, t.env.App+"/"+t.ID)), settled: map[key]string{}, board: boardOf(t)}
+func newReconciler(t *term) *reconciler {
+	r := &reconciler{
+		term: t, tracker: newTracker(t), manager: managerName(cmp.Or(t.FieldManager, t.env.App+"/"+t.ID)),
+		events: correlatorOf(t.env), settled: map[key]string{}, polls: map[key]int{},
+	}
+	r.board, r.peers = boardOf(t)
 	if t.GroupKey != nil {
 		r.groups = informer.NewIndex(r.groupOf)
-		return r, nil
 	}
-	var err error
-	r.recorder, err = recorderOf(t.env)
-	return r, err
+	return r
 }
 
 func (r *reconciler) run(ctx context.Context) {
 	defer r.tracker.close()
+	defer r.board.clear(r.ID)
 	onEvent := r.onObjectEvent
 	if r.groups != nil {
 		onEvent = r.onMemberEvent
+		defer r.followLeftovers()()
 	}
 	defer r.primary.Subscribe(r.ID, informer.Handler{OnEvent: onEvent}).Stop()
 	r.work(ctx, r.process)
@@ -101,6 +109,8 @@ func (r *reconciler) process(ctx context.Context, k key) {
 	run := &Run{reconciler: r, key: k, seen: map[seenKey]int{}, kept: map[childKey]bool{}}
 	log := r.log.With("object", strings.TrimPrefix(k.String(), "/"))
 	ctx = caches.Track(context.WithValue(env.WithLogger(ctx, log), runKey{}, run), run)
+	ctx = kube.NoteSecrets(ctx, &run.secrets)
+	run.ctx = ctx
 
 	reconcile := r.reconcileObject
 	if r.groups != nil {
@@ -116,6 +126,7 @@ func (r *reconciler) process(ctx context.Context, k key) {
 	r.whenReturned(result.overdue, func() {
 		defer r.queue.Done(k)
 		defer r.tracker.release(before)
+		run.sawOwnWrites()
 		if read := run.end(); result.gone {
 			r.tracker.release(read)
 		} else {
@@ -146,6 +157,7 @@ func (r *reconciler) schedule(run *Run, res result) {
 		return
 	}
 	r.queue.Forget(run.key)
+	r.poll(run, res)
 	if o == stalled || res.gone || !res.ran {
 		return
 	}
@@ -155,8 +167,26 @@ func (r *reconciler) schedule(run *Run, res result) {
 	run.mu.Lock()
 	defer run.mu.Unlock()
 	if run.timed {
-		r.queue.AddAfter(run.key, queue.Periodic, run.after)
+		// A time that has passed, asked for again by each run, must not spin.
+		r.queue.AddAfter(run.key, queue.Periodic, cmp.Or(max(run.after, 0), r.Backoff.Initial))
 	}
+}
+
+var pollBackoff = queue.Backoff{Initial: time.Second, Max: 30 * time.Second, Jitter: 0.1}
+
+// poll stands in for the watch that a run could not have, so it holds after Stall too.
+func (r *reconciler) poll(run *Run, res result) {
+	run.mu.Lock()
+	blind := run.blind && !res.gone
+	run.mu.Unlock()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !blind {
+		delete(r.polls, run.key)
+		return
+	}
+	r.polls[run.key]++
+	r.queue.AddAfter(run.key, queue.Periodic, pollBackoff.Delay(r.polls[run.key]))
 }
 
 // lookAgain finds the changes whose events were passed over during the run.
@@ -204,26 +234,21 @@ func (r *reconciler) reconcileObject(ctx context.Context, run *Run) result {
 		return result{err: err}
 	}
 	s := run.subject
-	if r.Resource.IsCore("secrets") {
-		run.SawSecret(item)
+	run.secrets.Saw(item)
+	object, undecodable := s.object()
+	if handled, err := s.isFor(ctx, r.Controller, r.filter, object); err != nil || !handled {
+		r.board.forget(run.key, r.ID)
+		return result{err: err}
 	}
-	object, err := s.object()
-	if err != nil {
-		return r.conclude(ctx, run, nil, result{ran: true, err: &Halt{Stalled: true, Reason: "Undecodable", Message: err.Error()}})
+	if undecodable != nil {
+		return r.conclude(ctx, run, nil, result{ran: true, err: &Halt{Stalled: true, Reason: "Undecodable", Message: undecodable.Error()}})
 	}
 
 	handler, finalizing := r.Reconcile, item.Terminating() && s.hasFinalizer()
 	if finalizing {
 		handler = r.Finalize
-	} else {
-		passes, err := r.filter.passes(ctx, object)
-		if err != nil || !passes || item.Terminating() && !r.filter.wantsTerminating() {
-			r.board.forget(run.key, r.ID)
-			return result{err: err}
-		}
-		if object, err = s.addFinalizer(ctx); err != nil {
-			return r.conclude(ctx, run, nil, result{err: err})
-		}
+	} else if object, err = s.addFinalizer(ctx); err != nil {
+		return r.conclude(ctx, run, nil, result{err: err})
 	}
 
 	var edited codec.Object
@@ -242,6 +267,7 @@ func (r *reconciler) reconcileObject(ctx context.Context, run *Run) result {
 	if finalizing && res.err == nil {
 		if res.err = s.removeFinalizer(ctx); res.err == nil {
 			r.board.forget(run.key, r.ID)
+			res.err = s.writeLastStatus(ctx, edited)
 			return res
 		}
 	}
@@ -255,12 +281,22 @@ func (r *reconciler) conclude(ctx context.Context, run *Run, edited codec.Object
 	}
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
-	now := reportOf(res.err, run.hide)
-	overall, before := r.board.post(run.key, r.ID, now)
-	run.announce(before, now)
-	if err := run.subject.writeStatus(ctx, edited, &overall); err != nil && !kube.IsNotFound(err) {
-		res.err = errors.Join(res.err, fmt.Errorf("writing the status: %w", err))
+	s, peers := run.subject, r.peersOn(ctx, run.subject)
+	before := r.board.last(run.key, r.ID)
+	write := func(edited codec.Object) error {
+		r.board.post(s.item, r.ID, reportOf(res.err, run.hide), len(r.peers) > 0)
+		err := s.writeStatus(ctx, edited, func() *report { return r.board.overall(s.item, r.ID, peers) })
+		if err != nil && !kube.IsNotFound(err) {
+			res.err = errors.Join(res.err, fmt.Errorf("writing the status: %w", err))
+		}
+		return err
 	}
+	if err := write(edited); edited != nil && (apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsRequestEntityTooLargeError(err)) {
+		_ = write(nil) // the conditions can still say that the edits were refused
+	}
+	now := reportOf(res.err, run.hide)
+	r.board.post(s.item, r.ID, now, len(r.peers) > 0)
+	run.announce(before, now)
 	return res
 }
 

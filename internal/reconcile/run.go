@@ -22,15 +22,17 @@ var errRunOver = errors.New("the reconcile that this call belongs to is over")
 type Run struct {
 	reconciler *reconciler
 	key        key
-	subject    *subject // nil for a group
+	subject    *subject        // nil for a group
+	ctx        context.Context // for events
+	secrets    kube.Secrets
 
 	mu       sync.Mutex
 	over     bool
 	reads    reads
 	seen     map[seenKey]int // into reads.objects
-	secrets  []*informer.Item
 	after    time.Duration
 	timed    bool
+	blind    bool // it waits for something that no watch will announce
 	pruneAll bool
 	kept     map[childKey]bool
 	used     []caches.Source // the sources of its children
@@ -95,11 +97,12 @@ func (r *Run) Waker() func() {
 	return func() { q.Add(k, queue.Changed) }
 }
 
-// unwatchablePoll is how often a run is repeated while it waits for a kind that it cannot watch.
-const unwatchablePoll = 5 * time.Second
-
 // Unwatchable implements caches.Tracker.
-func (r *Run) Unwatchable() { r.RequeueAfter(unwatchablePoll) }
+func (r *Run) Unwatchable() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.blind = true
+}
 
 // Hold implements caches.Tracker.
 func (r *Run) Hold(s caches.Source) (*informer.Informer, error) {
@@ -190,17 +193,25 @@ func (r *Run) saw(f *feed, object key, version string, replace bool) {
 	}
 }
 
-// SawSecret implements caches.Tracker.
-func (r *Run) SawSecret(item *informer.Item) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.secrets = append(r.secrets, item)
-}
+func (r *Run) hide(text string) string { return r.secrets.Hide(text) }
 
-func (r *Run) hide(text string) string {
+// sawOwnWrites is for a run that also read its own object through a handle: its status is no news to it.
+func (r *Run) sawOwnWrites() {
+	if r.subject == nil {
+		return
+	}
+	from, to := r.subject.item.ResourceVersion(), r.subject.settledVersion()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return hideSecrets(text, r.secrets...)
+	for _, f := range r.reads.feeds {
+		i, read := r.seen[seenKey{f, r.key}]
+		if !read || f.source.Resource.GVK().GroupKind() != r.subject.item.Kind().GroupKind() {
+			continue
+		}
+		if seen := &r.reads.objects[i].version; *seen != "" && !caches.Newer(from, *seen) && caches.Newer(to, *seen) {
+			*seen = to
+		}
+	}
 }
 
 // end refuses further calls, and returns what the run read.

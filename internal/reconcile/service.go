@@ -50,13 +50,10 @@ func Service(c *decl.Controller) decl.Service {
 		defer t.queue.Shutdown()
 		if c.Watch != nil {
 			newWatcher(t).run(ctx)
-			return nil
+		} else {
+			newReconciler(t).run(ctx)
 		}
-		r, err := newReconciler(t)
-		if err == nil {
-			r.run(ctx)
-		}
-		return err
+		return nil
 	}}
 }
 

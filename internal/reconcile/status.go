@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"maps"
 	"reflect"
 	"slices"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/pintle-dev/pintle/internal/codec"
 	"github.com/pintle-dev/pintle/internal/decl"
+	"github.com/pintle-dev/pintle/internal/kube"
 	"github.com/pintle-dev/pintle/internal/patch"
 )
 
@@ -71,9 +73,25 @@ func (r *Run) SaveStatus(ctx context.Context, edited codec.Object) error {
 	return r.subject.writeStatus(ctx, edited, nil)
 }
 
+// writeLastStatus keeps a finalizer's edits for as long as other finalizers keep the object.
+func (s *subject) writeLastStatus(ctx context.Context, edited codec.Object) error {
+	s.mu.Lock()
+	stays := len(s.meta.Finalizers) > 0
+	s.mu.Unlock()
+	if !stays {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
+	defer cancel()
+	if err := s.writeStatus(ctx, edited, nil); err != nil && !kube.IsNotFound(err) {
+		return fmt.Errorf("writing the status: %w", err)
+	}
+	return nil
+}
+
 // writeStatus lays the handler's edits, and the conditions for a report, over the latest status.
 // So a conflict loses neither those edits nor what someone else wrote meanwhile.
-func (s *subject) writeStatus(ctx context.Context, edited codec.Object, outcome *report) error {
+func (s *subject) writeStatus(ctx context.Context, edited codec.Object, outcome func() *report) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	after, err := s.withStatusOf(edited)
@@ -90,8 +108,13 @@ func (s *subject) writeStatus(ctx context.Context, edited codec.Object, outcome 
 	err = s.patch(ctx, "status", func() (*mergePatch, error) {
 		current := statusOf(s.latest)
 		wanted := replay(was, is, current)
-		if s.Status == decl.StatusManaged && outcome != nil {
-			setConditions(wanted, *outcome, s.item.Generation())
+		if s.Status == decl.StatusManaged {
+			keepManaged(wanted, current)
+			if outcome != nil {
+				if r := outcome(); r != nil {
+					setConditions(wanted, *r, s.item.Generation())
+				}
+			}
 		}
 		if changes := mergeDiff(current, wanted); len(changes) > 0 {
 			return &mergePatch{Status: encode(changes)}, nil
@@ -125,8 +148,17 @@ func (s *subject) withStatusOf(edited codec.Object) ([]byte, error) {
 func replay(was, is, onto object) object {
 	result := maps.Clone(onto)
 	for name := range was {
-		if is[name] == nil {
-			delete(result, name)
+		if is[name] != nil {
+			continue
+		}
+		// Of what is removed, the parts that someone else has added meanwhile stay.
+		delete(result, name)
+		if rest := replay(was.child(name), object{}, onto.child(name)); len(rest) > 0 {
+			result[name] = encode(rest)
+		} else if name == "conditions" {
+			if rest := replayConditions(conditionsOf(was), nil, conditionsOf(onto)); len(rest) > 0 {
+				result[name] = encode(rest)
+			}
 		}
 	}
 	for name, value := range is {
@@ -148,7 +180,7 @@ func replay(was, is, onto object) object {
 
 func conditionsOf(status object) (conditions []object) {
 	_ = json.Unmarshal(status["conditions"], &conditions) // anything else reads as none
-	return conditions
+	return slices.DeleteFunc(conditions, func(c object) bool { return c == nil })
 }
 
 func indexOfType(conditions []object, kind string) int {
@@ -170,6 +202,28 @@ func replayConditions(was, is, onto []object) []object {
 		}
 	}
 	return onto
+}
+
+// keepManaged undoes the handler's edits to what is not its own. One that builds
+// its status afresh would otherwise reset the times of transition, and write at every run.
+func keepManaged(wanted, current object) {
+	if observed := current["observedGeneration"]; observed != nil {
+		wanted["observedGeneration"] = observed
+	}
+	isManaged := func(c object) bool {
+		return slices.Contains([]string{"Ready", "Reconciling", "Stalled"}, c.text("type"))
+	}
+	conditions := slices.DeleteFunc(conditionsOf(wanted), isManaged)
+	for i, c := range conditionsOf(current) {
+		if isManaged(c) {
+			conditions = slices.Insert(conditions, min(i, len(conditions)), c)
+		}
+	}
+	if len(conditions) > 0 {
+		wanted["conditions"] = encode(conditions)
+	} else if len(conditionsOf(wanted)) > 0 {
+		delete(wanted, "conditions")
+	}
 }
 
 // setConditions follows kstatus: Ready is always there, Reconciling and Stalled only while they are true.
@@ -210,12 +264,16 @@ func mergeDiff(from, to object) object {
 		}
 	}
 	for name, value := range to {
-		if sameJSON(from[name], value) {
+		if sameJSON(from[name], value) || from[name] == nil && string(value) == "null" {
 			continue
 		}
 		before, wasObject := objectOf(from[name])
 		if after, isObject := objectOf(value); wasObject && isObject {
-			value = encode(mergeDiff(before, after))
+			inner := mergeDiff(before, after)
+			if len(inner) == 0 {
+				continue
+			}
+			value = encode(inner)
 		}
 		changes[name] = value
 	}

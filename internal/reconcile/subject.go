@@ -14,6 +14,7 @@ import (
 
 	"github.com/pintle-dev/pintle/informer"
 	"github.com/pintle-dev/pintle/internal/codec"
+	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/internal/kube"
 )
 
@@ -126,9 +127,25 @@ func (s *subject) patch(ctx context.Context, subresource string, build func() (*
 	})
 }
 
-func (s *subject) isOurs(finalizer string) bool {
-	return s.Finalize != nil && (finalizer == s.FinalizerName() || slices.Contains(s.OldFinalizers, finalizer))
+// isFor reports whether a controller has a handler to call. object is nil if it does not fit that controller's type.
+func (s *subject) isFor(ctx context.Context, c *decl.Controller, f filter, object codec.Object) (bool, error) {
+	s.mu.Lock()
+	meta := s.meta
+	s.mu.Unlock()
+	switch {
+	case !f.mayPass(s.item):
+		return false, nil
+	case s.item.Terminating() && slices.ContainsFunc(meta.Finalizers, c.Finalizes):
+		return true, nil
+	case s.item.Terminating() && !f.wantsTerminating():
+		return false, nil
+	case object == nil:
+		return f.withoutPredicates().passes(ctx, &metav1.PartialObjectMetadata{ObjectMeta: meta})
+	}
+	return f.passes(ctx, object)
 }
+
+func (s *subject) isOurs(finalizer string) bool { return s.Finalizes(finalizer) }
 
 func (s *subject) hasFinalizer() bool { return slices.ContainsFunc(s.meta.Finalizers, s.isOurs) }
 

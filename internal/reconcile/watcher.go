@@ -6,10 +6,13 @@ import (
 	"slices"
 	"sync"
 
+	"k8s.io/apimachinery/pkg/labels"
+
 	"github.com/pintle-dev/pintle/informer"
 	"github.com/pintle-dev/pintle/internal/codec"
 	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/internal/env"
+	"github.com/pintle-dev/pintle/internal/kube"
 	"github.com/pintle-dev/pintle/internal/queue"
 )
 
@@ -33,11 +36,12 @@ func (w *watcher) run(ctx context.Context) {
 
 var operations = map[informer.EventType]decl.Operation{
 	informer.Added: decl.Create, informer.Updated: decl.Update, informer.Deleted: decl.Delete,
+	informer.LeftScope: decl.Update,
 }
 
 func (w *watcher) onEvent(_ context.Context, e informer.Event) error {
 	item := cmp.Or(e.New, e.Old)
-	if !slices.Contains(w.Operations, operations[e.Type]) || !w.filter.mayPass(item) {
+	if !slices.Contains(w.Operations, operations[e.Type]) || !w.filter.mayPass(item) || e.Type == informer.LeftScope && w.filter.scope.Labels == "" {
 		return nil
 	}
 	k := keyOf(item)
@@ -72,10 +76,12 @@ func (w *watcher) process(ctx context.Context, k key) {
 	w.mu.Unlock()
 
 	log := w.log.With("object", k.String())
-	returned, err := w.guard(env.WithLogger(ctx, log), func(ctx context.Context) error { return w.deliver(ctx, event) })
+	secrets := new(kube.Secrets)
+	secrets.Saw(event.Old, event.New)
+	returned, err := w.guard(kube.NoteSecrets(env.WithLogger(ctx, log), secrets), func(ctx context.Context) error { return w.deliver(ctx, event) })
 	w.metrics.count(outcomeOf(err))
 	if err != nil && ctx.Err() == nil {
-		logFailure(log, err, hideSecrets(err.Error(), event.Old, event.New))
+		logFailure(log, err, secrets.Hide(err.Error()))
 	}
 	w.whenReturned(returned, func() {
 		defer w.queue.Done(k)
@@ -94,8 +100,34 @@ func (w *watcher) process(ctx context.Context, k key) {
 	})
 }
 
+// relabelled returns an object that left the watch because its labels changed, or nil if that is not why.
+func (w *watcher) relabelled(ctx context.Context, old *informer.Item) (*informer.Item, error) {
+	raw, err := w.client.Get(ctx, kube.Ref{Resource: w.Resource, Namespace: old.Namespace(), Name: old.Name()})
+	if kube.IsNotFound(err) || isNotServed(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	item, err := informer.ParseItem(raw)
+	if err != nil {
+		return nil, err
+	}
+	selector, err := labels.Parse(w.filter.scope.Labels)
+	if err != nil || item.UID() != old.UID() || item.Matches(selector) {
+		return nil, err
+	}
+	return item, nil
+}
+
 // deliver calls the handler if the new or the old object passes the filter, as in admission.
 func (w *watcher) deliver(ctx context.Context, e informer.Event) error {
+	if e.Type == informer.LeftScope {
+		relabelled, err := w.relabelled(ctx, e.Old)
+		if relabelled == nil {
+			return err
+		}
+		e.Type, e.New = informer.Updated, relabelled
+	}
 	var objects [2]codec.Object
 	passes := false
 	for i, item := range [2]*informer.Item{e.New, e.Old} {
