@@ -266,7 +266,7 @@ func testBadInput(t *testing.T, a *app) {
 		{deployArgs("--kubeconfig=" + file("broken", "{{{")), 2, "reading the kubeconfig"},
 		{deployArgs("--context=absent"), 2, "absent"},
 		{deployArgs("--kubeconfig=" + unreachable), 1, "cannot use the cluster at https://127.0.0.1"},
-		{deployArgs("--pull-secret-file=" + file("config.json", `{"credsStore": "desktop"}`)), 2, "no credentials"},
+		{deployArgs("--pull-secret-file=" + file("config.json", "\ufeff"+`{"credsStore": "desktop"}`)), 2, "no credentials"},
 		{deployArgs("--pull-secret-file=" + file("config.json", "hunter2")), 2, "not a Docker config.json"},
 		{[]string{"undeploy", "--kubeconfig=" + unreachable}, 1, "cannot use the cluster"},
 		{[]string{"monitor", "--kubeconfig=" + unreachable}, 1, "listing the Pods"},

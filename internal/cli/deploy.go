@@ -8,6 +8,8 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/pintle-dev/pintle/internal/install"
@@ -83,7 +85,8 @@ func readPullConfig(path string) ([]byte, error) {
 		return nil, err
 	}
 	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(file, corev1.MaxSecretSize))
+	// Windows tools write a byte order mark, or UTF-16.
+	text, err := io.ReadAll(transform.NewReader(io.LimitReader(file, corev1.MaxSecretSize), unicode.BOMOverride(transform.Nop)))
 	if err != nil {
 		return nil, err
 	}

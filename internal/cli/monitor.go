@@ -109,9 +109,9 @@ func printEvent(printer *term.Printer, e *monitor.Event) {
 	subject := fmt.Sprintf("%s %s (%s)", e.Time.Local().Format(time.TimeOnly), term.Object(e.Kind, e.Namespace, e.Name), what)
 	var details []string
 	for _, d := range e.Rules {
-		switch {
-		case d.Outcome == admission.Allowed:
-		case d.Outcome == e.Outcome:
+		switch d.Outcome {
+		case admission.Allowed:
+		case e.Outcome:
 			details = append(details, strings.TrimSuffix(d.Rule+": "+d.Reason, ": "))
 		default:
 			details = append(details, strings.TrimSuffix(fmt.Sprintf("%s (%s): %s", d.Rule, d.Outcome, d.Reason), ": "))
