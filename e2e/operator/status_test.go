@@ -155,6 +155,39 @@ func TestSecretsThatAWatchReadsOrEditsStayOutOfTheLog(t *testing.T) {
 	}
 }
 
+func TestSecretsThatRulesSchedulesAndTasksReadStayOutOfMessages(t *testing.T) {
+	l := newLab(t)
+	_, err := testenv.Client(t).CoreV1().Secrets(l.ns).Create(t.Context(),
+		&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "s"}, StringData: map[string]string{"v": "marker-value"}}, metav1.CreateOptions{})
+	l.must(err)
+	secrets := pintle.Reads[corev1.Secret](l.c)
+	careless := func(who string) func(context.Context) error {
+		return func(ctx context.Context) error {
+			s, err := secrets.Get(ctx, l.ns, "s")
+			if err != nil {
+				return err
+			}
+			l.ran(who)
+			return pintle.Deny("the %s saw %s", who, s.Data["v"])
+		}
+	}
+	l.c.Go("task", careless("task"))
+	l.c.Every("schedule", time.Second, careless("schedule"))
+	pintle.When[Widget](l.c).On(pintle.Create).Validate("rule", func(ctx context.Context, _ *pintle.Request[Widget]) error { return careless("rule")(ctx) })
+	var log lockedBuffer
+	l.start(pintletest.LogTo(slog.New(slog.NewTextHandler(&log, nil))))
+	denial := l.Apply(t, &Widget{ObjectMeta: metav1.ObjectMeta{Namespace: l.ns, Name: "w"}})
+	l.awaitRuns("task", 2)
+	l.awaitRuns("schedule", 2)
+	l.Stop()
+	text := fmt.Sprint(denial, log.buffer.String())
+	for _, who := range []string{"rule", "task", "schedule"} {
+		if !strings.Contains(text, who+" saw ***") || strings.Contains(text, "marker-value") {
+			t.Errorf("the %s: %s", who, text)
+		}
+	}
+}
+
 func TestTimersAreServedBesideEndlessChanges(t *testing.T) {
 	l := newLab(t)
 	pintle.When[Widget](l.c).Reconcile("r", func(_ context.Context, r *run) error {

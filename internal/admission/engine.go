@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime/debug"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/pintle-dev/pintle/internal/codec"
 	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/internal/env"
+	"github.com/pintle-dev/pintle/internal/kube"
 )
 
 // Request is one write to judge. The engine does not keep its bytes after the call.
@@ -86,6 +88,8 @@ type Engine struct {
 	env     *env.Env
 	options Options
 	routes  map[route][]*rule
+	// reachesSecrets says that a handler may get a Secret from a handle.
+	reachesSecrets bool
 }
 
 // route keeps the cost of a request independent of rules on other kinds.
@@ -111,6 +115,9 @@ func New(app *decl.App, e *env.Env, options Options) *Engine {
 
 func newEngine(app *decl.App, rules []*decl.Rule, e *env.Env, options Options) *Engine {
 	engine := &Engine{app: app, env: e, options: options, routes: map[route][]*rule{}}
+	engine.reachesSecrets = slices.ContainsFunc(app.Handles, func(h *decl.Handle) bool {
+		return h.Where != decl.OnLeader && (h.AnyKind || h.Resource.IsCore("secrets"))
+	})
 	registerer := e.Metrics
 	if options.Rehearsal {
 		registerer = nil
@@ -153,6 +160,10 @@ func (e *Engine) Binds(lane decl.Lane, s decl.Summary) bool {
 func (e *Engine) Review(ctx context.Context, lane decl.Lane, request *Request) *Result {
 	x := newExchange(e, lane, request)
 	ctx = env.With(ctx, e.env)
+	if e.reachesSecrets {
+		x.secrets = new(kube.Secrets)
+		ctx = kube.NoteSecrets(ctx, x.secrets)
+	}
 	if x.result.Summary.DryRun {
 		ctx = env.WithDryRun(ctx)
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/pintle-dev/pintle/internal/codec"
 	"github.com/pintle-dev/pintle/internal/decl"
+	"github.com/pintle-dev/pintle/internal/kube"
 	"github.com/pintle-dev/pintle/internal/redact"
 )
 
@@ -88,7 +89,8 @@ type exchange struct {
 	request *Request
 	object  document // on Delete, the object being deleted
 	result  *Result
-	edited  []byte // a Secret as the mutators left it, to find their values in messages
+	edited  []byte        // a Secret as the mutators left it, to find their values in messages
+	secrets *kube.Secrets // those that its handlers got from handles
 	// namespace is looked up once, by the first filter that needs it, and so before any handler runs.
 	namespace struct {
 		labels map[string]string
@@ -172,6 +174,9 @@ func (x *exchange) finish() *Result {
 	if r.IsSecret() {
 		values := sync.OnceValue(func() *strings.Replacer { return redact.Secrets(x.request.Object, x.request.OldObject, x.edited) })
 		r.rewrite(func(text string) string { return values().Replace(text) })
+	}
+	if x.secrets != nil {
+		r.rewrite(x.secrets.Hide)
 	}
 	// The API server drops a warning that holds a control character.
 	for i, w := range r.Warnings {

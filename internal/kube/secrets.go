@@ -3,6 +3,7 @@ package kube
 import (
 	"context"
 	"slices"
+	"strings"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,9 +15,12 @@ import (
 // Secrets are those that one call of a handler read or wrote, whose values it may have put in a message.
 // A nil *Secrets notes nothing.
 type Secrets struct {
-	mu        sync.Mutex
-	items     []*informer.Item
-	documents [][]byte
+	// Latest, if set, bounds how many are kept, for a call that may never return.
+	Latest int
+
+	mu       sync.Mutex
+	seen     []func() ([]byte, error)
+	replacer *strings.Replacer // for seen, once it has been needed
 }
 
 type secretsKey struct{}
@@ -34,38 +38,43 @@ func SecretsOf(ctx context.Context) *Secrets {
 
 // Saw notes those of the items that are Secrets.
 func (s *Secrets) Saw(items ...*informer.Item) {
-	if s == nil {
-		return
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	for _, item := range items {
-		if item != nil && item.Kind() == corev1.SchemeGroupVersion.WithKind("Secret") {
-			s.items = append(s.items, item)
+		if s != nil && item != nil && item.Kind() == corev1.SchemeGroupVersion.WithKind("Secret") {
+			s.add(item.JSON)
 		}
 	}
 }
 
 func (s *Secrets) sawJSON(r Ref, document []byte) {
 	if s != nil && r.Resource.IsCore("secrets") {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.documents = append(s.documents, document)
+		s.add(func() ([]byte, error) { return document, nil })
 	}
+}
+
+func (s *Secrets) add(document func() ([]byte, error)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.Latest > 0 && len(s.seen) == s.Latest {
+		s.seen = slices.Delete(s.seen, 0, 1)
+	}
+	s.seen, s.replacer = append(s.seen, document), nil
 }
 
 // Hide masks their values.
 func (s *Secrets) Hide(text string) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	documents := slices.Clone(s.documents)
-	for _, item := range s.items {
-		if document, err := item.JSON(); err == nil {
-			documents = append(documents, document)
-		}
-	}
-	if len(documents) == 0 {
+	if len(s.seen) == 0 {
 		return text
 	}
-	return redact.Secrets(documents...).Replace(text)
+	if s.replacer == nil {
+		var documents [][]byte
+		for _, seen := range s.seen {
+			if document, err := seen(); err == nil {
+				documents = append(documents, document)
+			}
+		}
+		s.replacer = redact.Secrets(documents...)
+	}
+	return s.replacer.Replace(text)
 }

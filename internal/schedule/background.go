@@ -5,11 +5,15 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/pintle-dev/pintle/internal/kube"
 	"github.com/pintle-dev/pintle/internal/queue"
 )
 
 // A task that ran this long before it failed starts over with the shortest wait.
 const healthyAfter = time.Minute
+
+// secretsKept is how many of the Secrets that a task last used are masked in its error.
+const secretsKept = 32
 
 // Task is background work. Like a Runner, it is kept from one leader term to the next.
 type Task struct {
@@ -52,7 +56,7 @@ func (t *Task) runOnce(ctx context.Context) error {
 		return nil
 	}
 	done := make(chan error, 1)
-	go call(ctx, t.f, func(err error) { <-t.busy; done <- err })
+	go call(ctx, &kube.Secrets{Latest: secretsKept}, t.f, func(err error) { <-t.busy; done <- err })
 	select {
 	case err := <-done:
 		return err

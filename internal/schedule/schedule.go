@@ -10,6 +10,7 @@ import (
 	"runtime/debug"
 	"time"
 
+	"github.com/pintle-dev/pintle/internal/kube"
 	"github.com/pintle-dev/pintle/internal/leader"
 	"github.com/pintle-dev/pintle/internal/queue"
 	"github.com/pintle-dev/pintle/internal/store"
@@ -131,7 +132,7 @@ func (r *Runner) runOnce(ctx context.Context) string {
 	runCtx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	done := make(chan error, 1)
-	go call(runCtx, r.job.Func, func(err error) { <-r.busy; done <- err })
+	go call(runCtx, new(kube.Secrets), r.job.Func, func(err error) { <-r.busy; done <- err })
 
 	var err error
 	select {
@@ -175,15 +176,19 @@ type panicError struct{ text string }
 func (p *panicError) Error() string { return p.text }
 
 // call tells done how f ended, also when it panics or ends its goroutine.
-func call(ctx context.Context, f func(context.Context) error, done func(error)) {
+func call(ctx context.Context, secrets *kube.Secrets, f func(context.Context) error, done func(error)) {
 	var err error = &panicError{"the function called runtime.Goexit"}
 	defer func() {
 		if v := recover(); v != nil {
-			err = &panicError{fmt.Sprintf("panic: %v\n%s", v, debug.Stack())}
+			err = &panicError{secrets.Hide(fmt.Sprintf("panic: %v\n%s", v, debug.Stack()))}
+		} else if err != nil {
+			if text := secrets.Hide(err.Error()); text != err.Error() {
+				err = errors.New(text)
+			}
 		}
 		done(err)
 	}()
-	err = f(ctx)
+	err = f(kube.NoteSecrets(ctx, secrets))
 }
 
 // load reads the record, and creates it at first sight so that a restart does not move the first run.
