@@ -1,6 +1,7 @@
 package pintle
 
 import (
+	"strings"
 	"fmt"
 
 	"github.com/pintle-dev/pintle/internal/decl"
@@ -10,7 +11,7 @@ import (
 type Denial struct{ violation decl.Violation }
 
 // Deny refuses a request. The requester sees the message after the rule's id. It is
-// formatted as by fmt.Sprintf, or taken as it is when there are no arguments.
+// formatted as by fmt.Sprintf, except that with no arguments a stray % stays as it is.
 func Deny(format string, args ...any) *Denial {
 	return &Denial{decl.Violation{Message: sprintf(format, args...)}}
 }
@@ -57,7 +58,7 @@ func (v Violation) String() string { return decl.Violation(v).String() }
 
 func sprintf(format string, args ...any) string {
 	if len(args) == 0 {
-		return format
+		return strings.ReplaceAll(format, "%%", "%")
 	}
 	return fmt.Sprintf(format, args...)
 }

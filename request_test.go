@@ -124,13 +124,20 @@ func TestPredicatesHooksAndPayloadsInProcess(t *testing.T) {
 	})
 	pintle.When[autoscalingv1.Scale](app.Capability("c"), pintle.Of[appsv1.Deployment]()).
 		Where(func(s *autoscalingv1.Scale) bool { return s.Spec.Replicas > 10 }).On(pintle.Update).
-		Validate("cap", func(context.Context, *pintle.Request[autoscalingv1.Scale]) error { return pintle.Deny("over 100%") })
+		Validate("cap", func(context.Context, *pintle.Request[autoscalingv1.Scale]) error { return pintle.Deny("over 100%%") })
 	scale := func(n int32) *autoscalingv1.Scale {
 		return &autoscalingv1.Scale{Spec: autoscalingv1.ScaleSpec{Replicas: n}}
 	}
 	small, large := pintletest.Admit(t, app, scale(1)), pintletest.Admit(t, app, scale(11), pintletest.Updating(scale(1)))
 	if got := fmt.Sprint(small.Matched, large.Violations, calls); got != "false [c/cap: over 100%] [before scale after true before scale after false]" {
 		t.Errorf("got %s", got)
+	}
+}
+
+func TestAMessageWithNoArgumentsStaysText(t *testing.T) {
+	deny := pintle.Deny // out of vet's sight, as it is in a program that is only built
+	if got := deny("50% of a%20b").Error(); got != "50% of a%20b" {
+		t.Errorf("got %q", got)
 	}
 }
 

@@ -94,7 +94,7 @@ func TestGeneratedNames_A15(t *testing.T) {
 	l := newLab(t)
 	pintle.When[corev1.Pod](l.c).InNamespace(l.ns).WithNameRegex("^web-").On(pintle.Create).
 		Mutate("tag", func(_ context.Context, r *podRequest) error { r.SetLabel("in", r.Namespace); return nil }).
-		Validate("named", func(_ context.Context, r *podRequest) error { r.Warn(r.Name); return nil })
+		Validate("named", func(_ context.Context, r *podRequest) error { r.Warn("%s", r.Name); return nil })
 	l.start()
 	p := pod("")
 	p.GenerateName = "web-"

@@ -36,7 +36,7 @@ func TestTheReturnValueIsTheStatus(t *testing.T) {
 		r.Object.Status.Note = "saw " + r.Object.Spec.Text
 		switch r.Object.Spec.Text {
 		case "wait":
-			return fmt.Errorf("wrapped: %w", pintle.Wait("NotYet", "100%"))
+			return fmt.Errorf("wrapped: %w", pintle.Wait("NotYet", "100%%"))
 		case "stall":
 			r.RequeueAfter(time.Millisecond)
 			return pintle.Stall("bad spec!", "no good")
