@@ -16,6 +16,8 @@ import (
 // Options sizes the benchmark.
 type Options struct {
 	Workloads, Replicas, Rounds, Updates int
+	// UpdatedWorkloads sizes the fleet that is updated, since updating the whole one takes long.
+	UpdatedWorkloads int
 	// Only is "pods", "sites" or empty for both.
 	Only string
 }
@@ -36,8 +38,8 @@ const (
 
 // Run measures Pods, then custom resources.
 func Run(ctx context.Context, lab *harness.Lab, opts Options) (*harness.Report, error) {
-	if opts.Workloads < 1 || opts.Replicas < 1 || opts.Rounds < 1 || opts.Updates < 0 || !slices.Contains([]string{"", "pods", "sites"}, opts.Only) {
-		return nil, errors.New("-workloads, -replicas and -rounds must be positive, -updates not negative, and -only pods or sites")
+	if opts.Workloads < 1 || opts.UpdatedWorkloads < 1 || opts.Replicas < 1 || opts.Rounds < 1 || opts.Updates < 0 || !slices.Contains([]string{"", "pods", "sites"}, opts.Only) {
+		return nil, errors.New("-workloads, -updated-workloads, -replicas and -rounds must be positive, -updates not negative, and -only pods or sites")
 	}
 	pintle, err := lab.Build(ctx, "./cache/pintle")
 	if err != nil {
@@ -47,34 +49,43 @@ func Run(ctx context.Context, lab *harness.Lab, opts Options) (*harness.Report, 
 	if err != nil {
 		return nil, err
 	}
-	// The garbage collector would delete Pods whose ReplicaSets do not exist.
-	server, err := lab.Cluster(ctx, cluster.Options{NoControllers: true})
-	if err != nil {
-		return nil, err
-	}
-	if err := prepare(ctx, server.Config, opts.Workloads); err != nil {
-		return nil, err
-	}
-	b := &benchmark{Options: opts, lab: lab, kubeconfig: server.Kubeconfig, contenders: []contender{
+	b := &benchmark{Options: opts, lab: lab, contenders: []contender{
 		{"pintle", pintle, nil}, {"controller-runtime-stripped", ctrl, []string{"-strip"}}, {"controller-runtime", ctrl, nil},
 	}}
+	if err := b.onFleet(ctx, opts.Workloads, b.compare); err != nil || opts.Updates == 0 {
+		return &b.report, err
+	}
+	return &b.report, b.onFleet(ctx, opts.UpdatedWorkloads, b.churn)
+}
+
+// onFleet fills a control plane of its own with each kind in turn, and measures it.
+func (b *benchmark) onFleet(ctx context.Context, workloads int, measure func(context.Context, *population) error) (err error) {
+	// The garbage collector would delete Pods whose ReplicaSets do not exist.
+	server, err := b.lab.Cluster(ctx, cluster.Options{NoControllers: true})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, server.Stop()) }()
+	if err := prepare(ctx, server.Config, workloads); err != nil {
+		return err
+	}
+	b.kubeconfig = server.Kubeconfig
+	size := b.Options
+	size.Workloads = workloads
 	for _, resource := range []string{"pods", "sites"} {
-		if opts.Only != "" && opts.Only != resource {
+		if b.Only != "" && b.Only != resource {
 			continue
 		}
-		lab.Logf("creating %d %s", opts.Workloads*opts.Replicas, resource)
-		p, err := populate(ctx, server.Config, resource, opts)
+		b.lab.Logf("creating %d %s", workloads*b.Replicas, resource)
+		p, err := populate(ctx, server.Config, resource, size)
 		if err == nil {
-			err = b.compare(ctx, p)
-		}
-		if err == nil && opts.Updates > 0 {
-			err = b.churn(ctx, p)
+			err = measure(ctx, p)
 		}
 		if err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return &b.report, nil
+	return nil
 }
 
 var columns = []string{"heap_bytes_each", "get_us", "list_ms", "sync_s", "sync_cpu_s", "start_peak_rss_mb", "relist_peak_rss_mb"}
