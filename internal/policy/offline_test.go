@@ -216,3 +216,10 @@ func TestTheExemptionCRDIsMarkedAsShared(t *testing.T) {
 		t.Errorf("got %v, %v", definition, err)
 	}
 }
+
+func TestAnExemptionWithNoNameDoesNotCount(t *testing.T) {
+	nameless := exemption(t, "policy", `""`, "reason: r, rules: [guard/image], namespaces: [a]")
+	if pintletest.Admit(t, guard(pintle.Enforce, pintle.ExemptionsIn("policy")), badPod("a", "web", "app"), pintletest.With(nameless)).Allowed {
+		t.Error("it was allowed")
+	}
+}

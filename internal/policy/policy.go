@@ -192,7 +192,7 @@ func (p *Policy) loadExemptions(candidates []candidate, admitted bool) {
 		if !c.isFor(p.app) {
 			continue
 		}
-		namespace, _, _ := strings.Cut(c.ID, "/")
+		namespace, name, _ := strings.Cut(c.ID, "/")
 		faults := c.faults
 		if !admitted || !slices.ContainsFunc(p.app.Rules, c.names) {
 			faults = slices.Concat(faults, c.faultsFor(p.app))
@@ -200,6 +200,8 @@ func (p *Policy) loadExemptions(candidates []candidate, admitted bool) {
 		switch {
 		case !slices.Contains(p.app.Policy.ExemptionNamespaces, namespace):
 			table.ignored = append(table.ignored, Ignored{c.ID, whereTheyCount(p.app)})
+		case name == "":
+			table.ignored = append(table.ignored, Ignored{c.ID, "it has no name"})
 		case len(faults) > 0:
 			table.ignored = append(table.ignored, Ignored{c.ID, joined(faults).Error()})
 		default:
