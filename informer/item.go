@@ -45,12 +45,19 @@ const (
 
 // ParseItem makes an item from an object's JSON, for code that also runs
 // without a cluster. It drops managedFields.
-func ParseItem(data []byte) (*Item, error) {
+func ParseItem(data []byte) (*Item, error) { return parseItem(data, wire.Trim{}) }
+
+// ParseWholeItem is [ParseItem] that keeps managedFields.
+func ParseWholeItem(data []byte) (*Item, error) {
+	return parseItem(data, wire.Trim{ManagedFields: true})
+}
+
+func parseItem(data []byte, trim wire.Trim) (*Item, error) {
 	kind, err := kindOfJSON(data)
 	if err != nil {
 		return nil, err
 	}
-	object, err := parseObject(nil, wire.Raw{Data: data, JSON: true}, wire.Trim{})
+	object, err := parseObject(nil, wire.Raw{Data: data, JSON: true}, trim)
 	if err != nil {
 		return nil, fmt.Errorf("informer: %s: %w", kindName(kind), err)
 	}

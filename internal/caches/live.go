@@ -12,6 +12,14 @@ import (
 )
 
 // fetch reads the latest state, or with a version any state that is no older.
+// parse keeps managedFields only for a live handle that asks: the bodies that others fetch are shared.
+func (s Source) parse(raw []byte) (*informer.Item, error) {
+	if s.Handle.Live && s.Handle.ManagedFields {
+		return informer.ParseWholeItem(raw)
+	}
+	return informer.ParseItem(raw)
+}
+
 func (s Source) fetch(ctx context.Context, e *env.Env, namespace, name, version string) (*informer.Item, int, error) {
 	client, err := kube.For(e)
 	if err != nil {
@@ -21,7 +29,7 @@ func (s Source) fetch(ctx context.Context, e *env.Env, namespace, name, version 
 	if err != nil {
 		return nil, 0, err
 	}
-	item, err := informer.ParseItem(raw)
+	item, err := s.parse(raw)
 	return item, len(raw), err
 }
 
@@ -61,7 +69,7 @@ func (s Source) listLive(ctx context.Context, e *env.Env, query informer.Query) 
 			return nil, err
 		}
 		for _, raw := range objects {
-			item, err := informer.ParseItem(raw)
+			item, err := s.parse(raw)
 			if err != nil {
 				return nil, err
 			}
