@@ -9,4 +9,5 @@ var modules = []struct {
 	prepare func(*pintle.App) (register func() error)
 }{
 	{"podsecurity", podSecurity},
+	{"certs", certificates},
 }

@@ -1,0 +1,159 @@
+// Package cloudflare answers DNS-01 challenges through Cloudflare's API.
+package cloudflare
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/pintle-dev/pintle/modules/certs/dns01"
+)
+
+// Options configures the provider. The zero value works.
+type Options struct {
+	// Endpoint replaces https://api.cloudflare.com/client/v4.
+	Endpoint string
+}
+
+// Provider returns the provider "cloudflare". Its settle time is 30 seconds.
+func Provider(o Options) dns01.Provider {
+	return dns01.Provider{Name: "cloudflare", Settle: 30 * time.Second, Parse: func(config []byte) (dns01.Solver, error) {
+		s, err := dns01.Decode[solver](config)
+		if err != nil {
+			return nil, err
+		}
+		s.endpoint = cmp.Or(o.Endpoint, "https://api.cloudflare.com/client/v4")
+		return s, s.check()
+	}}
+}
+
+type solver struct {
+	Email    string          `json:"email"`
+	Key      dns01.SecretRef `json:"apiKeySecretRef"`
+	Token    dns01.SecretRef `json:"apiTokenSecretRef"`
+	endpoint string
+}
+
+func (s *solver) check() error {
+	switch {
+	case (s.Key.Name == "") == (s.Token.Name == ""):
+		return &dns01.FieldError{Field: "apiTokenSecretRef", Problem: "or apiKeySecretRef must be set, and not both"}
+	case s.Key.Name != "" && s.Email == "":
+		return &dns01.FieldError{Field: "email", Problem: "is needed with apiKeySecretRef"}
+	}
+	return cmp.Or(s.Key.Check("apiKeySecretRef"), s.Token.Check("apiTokenSecretRef"))
+}
+
+type item struct {
+	ID      string `json:"id,omitempty"`
+	Type    string `json:"type,omitempty"`
+	Name    string `json:"name,omitempty"`
+	Content string `json:"content,omitempty"`
+	TTL     int    `json:"ttl,omitempty"`
+}
+
+func (s *solver) Present(ctx context.Context, env dns01.Env, record dns01.Record) error {
+	records, existing, err := s.find(ctx, env, record)
+	if err != nil || len(existing) > 0 {
+		return err
+	}
+	body, err := json.Marshal(item{Type: "TXT", Name: strings.TrimSuffix(record.Name, "."), Content: strconv.Quote(record.Value), TTL: 120})
+	if err == nil {
+		_, err = s.call(ctx, env, http.MethodPost, records, body)
+	}
+	return err
+}
+
+func (s *solver) CleanUp(ctx context.Context, env dns01.Env, record dns01.Record) error {
+	records, existing, err := s.find(ctx, env, record)
+	for _, id := range existing {
+		if _, err := s.call(ctx, env, http.MethodDelete, records+"/"+url.PathEscape(id), nil); err != nil {
+			return err
+		}
+	}
+	return err
+}
+
+// find returns the path of the zone's records, and the ids of those that hold the value.
+func (s *solver) find(ctx context.Context, env dns01.Env, record dns01.Record) (path string, ids []string, err error) {
+	zone := strings.TrimSuffix(record.Zone, ".")
+	zones, err := s.list(ctx, env, "/zones", url.Values{"name": {zone}})
+	if err != nil {
+		return "", nil, err
+	} else if len(zones) == 0 {
+		return "", nil, fmt.Errorf("the credentials see no Cloudflare zone %s: they need Zone:Read and DNS:Edit", zone)
+	}
+	path = "/zones/" + url.PathEscape(zones[0].ID) + "/dns_records"
+	records, err := s.list(ctx, env, path, url.Values{"type": {"TXT"}, "name": {strings.TrimSuffix(record.Name, ".")}, "per_page": {"5000"}})
+	for _, r := range records {
+		if strings.Trim(r.Content, `"`) == record.Value {
+			ids = append(ids, r.ID)
+		}
+	}
+	return path, ids, err
+}
+
+func (s *solver) list(ctx context.Context, env dns01.Env, path string, query url.Values) (items []item, err error) {
+	result, err := s.call(ctx, env, http.MethodGet, path+"?"+query.Encode(), nil)
+	if err != nil {
+		return nil, err
+	}
+	err = json.Unmarshal(result, &items)
+	return items, err
+}
+
+func (s *solver) call(ctx context.Context, env dns01.Env, method, path string, body []byte) (json.RawMessage, error) {
+	value, err := env.Secret(ctx, cmp.Or(s.Token, s.Key))
+	if err != nil {
+		return nil, err
+	}
+	secret := strings.TrimSpace(string(value))
+	if secret == "" || strings.ContainsFunc(secret, func(c rune) bool { return c <= ' ' || c > '~' }) {
+		return nil, errors.New("the Cloudflare credential is empty, or has a space or a character that is not printable ASCII")
+	}
+	request, err := http.NewRequestWithContext(ctx, method, s.endpoint+path, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("Content-Type", "application/json")
+	if s.Token.Name != "" {
+		request.Header.Set("Authorization", "Bearer "+secret)
+	} else {
+		request.Header.Set("X-Auth-Email", s.Email)
+		request.Header.Set("X-Auth-Key", secret)
+	}
+	response, err := env.HTTP.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	if response.StatusCode == http.StatusTooManyRequests {
+		seconds, _ := strconv.ParseUint(response.Header.Get("Retry-After"), 10, 16)
+		return nil, &dns01.Throttled{RetryAfter: time.Duration(cmp.Or(seconds, 60)) * time.Second}
+	}
+	var answer struct {
+		Success bool            `json:"success"`
+		Result  json.RawMessage `json:"result"`
+		Errors  []struct {
+			Code    int    `json:"code"`
+			Message string `json:"message"`
+		} `json:"errors"`
+	}
+	if json.NewDecoder(io.LimitReader(response.Body, 4<<20)).Decode(&answer) == nil && answer.Success {
+		return answer.Result, nil
+	}
+	verdict := response.Status
+	for _, e := range answer.Errors {
+		verdict += fmt.Sprintf("; %s (code %d)", e.Message, e.Code)
+	}
+	return nil, fmt.Errorf("%s %s at Cloudflare: %s", method, path, strings.ReplaceAll(verdict, secret, "[hidden]"))
+}

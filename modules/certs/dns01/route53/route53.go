@@ -1,0 +1,132 @@
+// Package route53 answers DNS-01 challenges in Amazon Route 53.
+package route53
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/route53"
+	"github.com/aws/aws-sdk-go-v2/service/route53/types"
+	"github.com/aws/smithy-go"
+
+	"github.com/pintle-dev/pintle/modules/certs/dns01"
+)
+
+// Options configures the provider. The zero value works.
+type Options struct {
+	// Endpoint replaces the addresses of Route 53 and STS.
+	Endpoint string
+}
+
+// Provider returns the provider "route53". Its settle time is the minute
+// within which Amazon says that a change generally reaches all of its servers.
+func Provider(o Options) dns01.Provider {
+	return dns01.Provider{Name: "route53", Settle: time.Minute, Parse: func(config []byte) (dns01.Solver, error) {
+		s, err := dns01.Decode[solver](config)
+		if err != nil {
+			return nil, err
+		}
+		s.endpoint = o.Endpoint
+		return s, s.check()
+	}}
+}
+
+type solver struct {
+	AccessKeyID    string          `json:"accessKeyID"`
+	AccessKeyIDRef dns01.SecretRef `json:"accessKeyIDSecretRef"`
+	SecretKeyRef   dns01.SecretRef `json:"secretAccessKeySecretRef"`
+	Role           string          `json:"role"`
+	Region         string          `json:"region"`
+	HostedZoneID   string          `json:"hostedZoneID"`
+	Auth           *struct {
+		Kubernetes struct {
+			ServiceAccount struct {
+				Name      string   `json:"name"`
+				Audiences []string `json:"audiences"`
+			} `json:"serviceAccountRef"`
+		} `json:"kubernetes"`
+	} `json:"auth"`
+	endpoint string
+}
+
+func (s *solver) check() error {
+	switch hasID := s.AccessKeyID != "" || s.AccessKeyIDRef.Name != ""; {
+	case s.AccessKeyID != "" && s.AccessKeyIDRef.Name != "":
+		return &dns01.FieldError{Field: "accessKeyID", Problem: "may not be set together with accessKeyIDSecretRef"}
+	case hasID != (s.SecretKeyRef.Name != ""):
+		return &dns01.FieldError{Field: "secretAccessKeySecretRef", Problem: "must be set together with accessKeyID or accessKeyIDSecretRef"}
+	case s.Auth != nil && s.Auth.Kubernetes.ServiceAccount.Name == "":
+		return &dns01.FieldError{Field: "auth.kubernetes.serviceAccountRef.name", Problem: "is required"}
+	case s.Auth != nil && s.Role == "":
+		return &dns01.FieldError{Field: "role", Problem: "is needed with auth"}
+	}
+	return cmp.Or(s.AccessKeyIDRef.Check("accessKeyIDSecretRef"), s.SecretKeyRef.Check("secretAccessKeySecretRef"))
+}
+
+func (s *solver) Present(ctx context.Context, env dns01.Env, record dns01.Record) error {
+	return explain(s.change(ctx, env, record, types.ChangeActionUpsert))
+}
+
+func (s *solver) CleanUp(ctx context.Context, env dns01.Env, record dns01.Record) error {
+	err := s.change(ctx, env, record, types.ChangeActionDelete)
+	if _, invalid := errors.AsType[*types.InvalidChangeBatch](err); invalid && strings.Contains(err.Error(), "not found") {
+		return nil
+	}
+	return explain(err)
+}
+
+// explain drops the request id, which would make every failure a new status.
+func explain(err error) error {
+	refusal, ok := errors.AsType[smithy.APIError](err)
+	switch {
+	case !ok:
+		return err
+	case refusal.ErrorCode() == "Throttling" || refusal.ErrorCode() == "PriorRequestNotComplete":
+		return &dns01.Throttled{RetryAfter: 2 * time.Second}
+	}
+	return fmt.Errorf("AWS answered %s: %s", refusal.ErrorCode(), refusal.ErrorMessage())
+}
+
+// change gives each value a record set of its own, so that no edit has to read the others first.
+func (s *solver) change(ctx context.Context, env dns01.Env, record dns01.Record, action types.ChangeAction) error {
+	config, err := s.config(ctx, env)
+	if err != nil {
+		return err
+	}
+	client := route53.NewFromConfig(config)
+	zone, err := s.zone(ctx, client, record.Zone)
+	if err != nil {
+		return err
+	}
+	value := strconv.Quote(record.Value)
+	_, err = client.ChangeResourceRecordSets(ctx, &route53.ChangeResourceRecordSetsInput{
+		HostedZoneId: &zone,
+		ChangeBatch: &types.ChangeBatch{Changes: []types.Change{{Action: action, ResourceRecordSet: &types.ResourceRecordSet{
+			Name: &record.Name, Type: types.RRTypeTxt, TTL: aws.Int64(10), MultiValueAnswer: new(true), SetIdentifier: &value,
+			ResourceRecords: []types.ResourceRecord{{Value: &value}},
+		}}}},
+	})
+	return err
+}
+
+func (s *solver) zone(ctx context.Context, client *route53.Client, name string) (string, error) {
+	if s.HostedZoneID != "" {
+		return s.HostedZoneID, nil
+	}
+	list, err := client.ListHostedZonesByName(ctx, &route53.ListHostedZonesByNameInput{DNSName: &name})
+	if err != nil {
+		return "", err
+	}
+	for _, zone := range list.HostedZones {
+		if strings.EqualFold(aws.ToString(zone.Name), name) && (zone.Config == nil || !zone.Config.PrivateZone) {
+			return strings.TrimPrefix(aws.ToString(zone.Id), "/hostedzone/"), nil
+		}
+	}
+	return "", fmt.Errorf("the AWS account has no public hosted zone %s", name)
+}

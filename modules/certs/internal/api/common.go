@@ -1,0 +1,201 @@
+// Package api holds cert-manager's kinds as Go types, their well-known names, and their validation.
+package api
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	sigsjson "sigs.k8s.io/json"
+)
+
+// The API groups.
+const (
+	Group     = "cert-manager.io"
+	ACMEGroup = "acme.cert-manager.io"
+)
+
+// The kinds of issuer.
+const (
+	IssuerKind        = "Issuer"
+	ClusterIssuerKind = "ClusterIssuer"
+)
+
+// Annotations and labels.
+const (
+	CertificateName      = Group + "/certificate-name"
+	CertificateRevision  = Group + "/certificate-revision"
+	PrivateKeySecretName = Group + "/private-key-secret-name"
+	IssuerNameKey        = Group + "/issuer-name"
+	IssuerKindKey        = Group + "/issuer-kind"
+	IssuerGroupKey       = Group + "/issuer-group"
+	IssueTemporary       = Group + "/issue-temporary-certificate"
+	AllowDirectInjection = Group + "/allow-direct-injection"
+	NextPrivateKey       = Group + "/next-private-key"
+	// Watched marks the Secrets that hold certificates, so that only they are cached.
+	Watched = "controller.cert-manager.io/fao"
+
+	OverrideIngressName      = ACMEGroup + "/http01-override-ingress-name"
+	OverrideIngressClass     = ACMEGroup + "/http01-override-ingress-class"
+	OverrideIngressClassName = ACMEGroup + "/http01-override-ingress-ingressclassname"
+	ParentRefName            = ACMEGroup + "/http01-parentrefname"
+	ParentRefKind            = ACMEGroup + "/http01-parentrefkind"
+)
+
+// The types of condition.
+const (
+	Ready          = "Ready"
+	Issuing        = "Issuing"
+	Approved       = "Approved"
+	Denied         = "Denied"
+	InvalidRequest = "InvalidRequest"
+	// Unsupported names the parts of a spec that are not acted on.
+	Unsupported = "Unsupported"
+	// SigningCA records which CA certificate an issuer last saw, and since when.
+	SigningCA = "SigningCA"
+)
+
+// The reasons of a CertificateRequest's Ready condition.
+const (
+	ReasonPending = "Pending"
+	ReasonFailed  = "Failed"
+	ReasonIssued  = "Issued"
+	ReasonDenied  = "Denied"
+)
+
+type IssuerRef struct {
+	Name  string `json:"name"`
+	Kind  string `json:"kind,omitempty"`
+	Group string `json:"group,omitempty"`
+}
+
+// Full fills in the defaults. They are never stored, so compare only full references.
+func (r IssuerRef) Full() IssuerRef {
+	return IssuerRef{Name: r.Name, Kind: cmp.Or(r.Kind, IssuerKind), Group: cmp.Or(r.Group, Group)}
+}
+
+// External reports whether another controller signs for this issuer.
+func (r IssuerRef) External() bool { return r.Full().Group != Group }
+
+func (r IssuerRef) String() string {
+	if r.External() {
+		return fmt.Sprintf("%s.%s %q", r.Full().Kind, r.Group, r.Name)
+	}
+	return fmt.Sprintf("%s %q", r.Full().Kind, r.Name)
+}
+
+type SecretKeyRef struct {
+	Name string `json:"name"`
+	Key  string `json:"key,omitempty"`
+}
+
+// Duration stays text, so that an object with a bad one can still be read and told so.
+type Duration string
+
+// Or returns the duration, or fallback when it is unset or malformed.
+func (d Duration) Or(fallback time.Duration) time.Duration {
+	if parsed, err := time.ParseDuration(string(d)); err == nil {
+		return parsed
+	}
+	return fallback
+}
+
+// Metadata is the labels and annotations of a template.
+type Metadata struct {
+	Labels      map[string]string `json:"labels,omitempty"`
+	Annotations map[string]string `json:"annotations,omitempty"`
+}
+
+type Condition struct {
+	Type               string                 `json:"type"`
+	Status             metav1.ConditionStatus `json:"status"`
+	Reason             string                 `json:"reason,omitempty"`
+	Message            string                 `json:"message,omitempty"`
+	LastTransitionTime *metav1.Time           `json:"lastTransitionTime,omitempty"`
+	ObservedGeneration int64                  `json:"observedGeneration,omitempty"`
+}
+
+type Conditions []Condition
+
+// Get returns the zero Condition when there is none of that type.
+func (cs Conditions) Get(kind string) Condition {
+	for _, c := range cs {
+		if c.Type == kind {
+			return c
+		}
+	}
+	return Condition{}
+}
+
+func (cs Conditions) True(kind string) bool { return cs.Get(kind).Status == metav1.ConditionTrue }
+
+// Set keeps the time of the last transition unless the status changes.
+func (cs *Conditions) Set(kind string, holds bool, reason, message string, generation int64) {
+	next := Condition{Type: kind, Status: metav1.ConditionFalse, Reason: reason, Message: Clip(message), ObservedGeneration: generation, LastTransitionTime: Stamp(time.Now())}
+	if holds {
+		next.Status = metav1.ConditionTrue
+	}
+	i := slices.IndexFunc(*cs, func(c Condition) bool { return c.Type == kind })
+	if i < 0 {
+		*cs = append(*cs, next)
+		return
+	}
+	if (*cs)[i].Status == next.Status {
+		next.LastTransitionTime = (*cs)[i].LastTransitionTime
+	}
+	(*cs)[i] = next
+}
+
+func (cs *Conditions) Remove(kind string) {
+	*cs = slices.DeleteFunc(*cs, func(c Condition) bool { return c.Type == kind })
+}
+
+// Stamp returns a time as the API server gives it back: in whole seconds.
+func Stamp(t time.Time) *metav1.Time { return &metav1.Time{Time: t.Truncate(time.Second).Local()} }
+
+// Clip bounds a message that may quote another server.
+func Clip(message string) string {
+	const limit = 2000
+	if len(message) > limit {
+		message = message[:limit] + "..."
+	}
+	return strings.ToValidUTF8(message, "?")
+}
+
+// Misfits is what of a spec did not fit its type. The rest is read, so that the object can be told what is wrong.
+type Misfits struct {
+	// Unknown is the paths of the fields that the type lacks.
+	Unknown []string
+	// Problem, if set, is about the value at the path Malformed, which may be empty.
+	Malformed, Problem string
+}
+
+func misfits(unknown []string, err error) Misfits {
+	m := Misfits{Unknown: unknown}
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		given, _, _ := strings.Cut(wrong.Value, " ")
+		m.Malformed, m.Problem = wrong.Field, fmt.Sprintf("a JSON %s does not fit the type %s", given, wrong.Type)
+	} else if err != nil {
+		m.Problem = err.Error()
+	}
+	return m
+}
+
+// Decode is json.Unmarshal, case-sensitive, that also returns the paths of unknown fields.
+func Decode[T any](data []byte, into *T) (unknown []string, err error) {
+	problems, err := sigsjson.UnmarshalStrict(data, into, sigsjson.DisallowUnknownFields)
+	for _, problem := range problems {
+		path := strings.TrimPrefix(problem.Error(), "unknown field ")
+		if plain, err := strconv.Unquote(path); err == nil {
+			path = plain
+		}
+		unknown = append(unknown, path)
+	}
+	return unknown, err
+}

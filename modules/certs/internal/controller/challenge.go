@@ -1,0 +1,283 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/pintle-dev/pintle"
+	"github.com/pintle-dev/pintle/modules/certs/dns01"
+	"github.com/pintle-dev/pintle/modules/certs/internal/acme"
+	"github.com/pintle-dev/pintle/modules/certs/internal/api"
+	"github.com/pintle-dev/pintle/modules/certs/internal/decide"
+)
+
+const finalizer = api.ACMEGroup + "/finalizer"
+
+const (
+	// refreshEvery is how often a waiting Challenge reads its authorization and presents its record
+	// again. Another Challenge for the same authorization may have settled the one, or removed the other.
+	refreshEvery = 2 * time.Minute
+	// hopelessCleanups is how often a clean-up that cannot succeed is tried.
+	hopelessCleanups = 3
+)
+
+// A proof is one way to show control of a name. Each call is idempotent.
+type proof interface {
+	// present is called in every run. fresh says that it has not been called lately.
+	present(ctx context.Context, fresh bool) error
+	check(context.Context) error
+	settle() time.Duration
+	cleanUp(context.Context) error
+	// String names what present leaves behind.
+	String() string
+}
+
+type challenges struct {
+	*module
+	router *router
+	events *pintle.Editor[corev1.Event]
+}
+
+type challengeRun struct {
+	*challenges
+	run    *pintle.Run[api.Challenge]
+	spec   *api.ChallengeSpec
+	status *api.ChallengeStatus
+	pace   *pace
+}
+
+// declareChallenges uses a capability of its own, as only this reconciler has children to prune.
+func (m *module) declareChallenges() {
+	c := m.capability("certs-challenges", "Answers ACME challenges")
+	all := &challenges{module: m, router: m.newRouter(c), events: pintle.Edits[corev1.Event](c, pintle.InAppNamespace(), pintle.Permit(pintle.CreateObjects))}
+	pintle.When[api.Challenge](c).
+		Reconcile("challenges", unlessYielding(m, all.reconcile), pintle.OwnStatus(), pintle.Workers(workers), pintle.Backoff(firstWait, longestWait)).
+		Finalize(all.finalize, pintle.FinalizerName(finalizer), pintle.TakeOver("finalizer."+api.ACMEGroup))
+}
+
+func (c *challenges) newRun(run *pintle.Run[api.Challenge]) *challengeRun {
+	return &challengeRun{challenges: c, run: run, spec: &run.Object.Spec, status: &run.Object.Status, pace: c.paces.of(run.Object.UID)}
+}
+
+func (r *challengeRun) takeTurn(step func() error) error {
+	return r.turn(r.pace, challengeKind.Kind, r.run.Object.Namespace, r.spec.IssuerRef, r.run.RequeueAfter, step)
+}
+
+// retryAfter shows an error, and sets the timer for the next attempt.
+func (r *challengeRun) retryAfter(err error) {
+	pause := acme.Pause(err)
+	if throttled, ok := errors.AsType[*dns01.Throttled](err); ok {
+		pause = throttled.RetryAfter
+	}
+	r.status.Reason = api.Clip(err.Error())
+	r.run.RequeueAfter(r.pace.next(pause))
+}
+
+func (c *challenges) reconcile(ctx context.Context, run *pintle.Run[api.Challenge]) error {
+	r := c.newRun(run)
+	return r.takeTurn(func() error {
+		if !r.status.State.Final() {
+			if err := r.advance(ctx); acme.Refused(err) {
+				r.status.State, r.status.Reason = api.Errored, api.Clip(err.Error())
+			} else if err != nil {
+				r.retryAfter(err)
+			}
+			if !r.status.State.Final() {
+				return nil
+			}
+			// The Order goes on from here, however the clean-up fares.
+			if err := run.SaveStatus(ctx); err != nil {
+				return err
+			}
+		}
+		if err := r.cleanUp(ctx); err != nil {
+			reason := r.status.Reason
+			if r.retryAfter(err); r.status.State.Failed() {
+				r.status.Reason = reason
+			}
+		}
+		return nil
+	})
+}
+
+func (r *challengeRun) proof(ctx context.Context) (proof, error) {
+	if r.spec.Solver.HTTP01 != nil {
+		return r.router.proof(r.run)
+	}
+	return r.newDNSProof(ctx, r.run.Object)
+}
+
+func (r *challengeRun) advance(ctx context.Context) error {
+	proof, err := r.proof(ctx)
+	if err != nil {
+		return err
+	}
+	issuer, client, err := r.acmeOf(ctx, r.run.Object.Namespace, r.spec.IssuerRef)
+	if err != nil {
+		return err
+	}
+	// Whoever may create a Challenge must not be able to aim an issuer's credentials elsewhere.
+	if !r.status.Processing && r.spec.Solver.HTTP01 == nil &&
+		!slices.ContainsFunc(issuer.Spec.ACME.Solvers, func(s api.Solver) bool { return decide.SameSolver(s, r.spec.Solver) }) {
+		return lacking("its solver is not one of those of %s", r.spec.IssuerRef)
+	}
+	fresh := time.Since(r.pace.refreshed) > refreshEvery
+	if fresh || r.status.State == api.Processing {
+		if err := r.poll(ctx, client); err != nil || r.status.State.Final() {
+			return err
+		}
+	}
+	if !r.status.Processing {
+		r.status.Processing = true
+		if err := r.run.SaveStatus(ctx); err != nil {
+			return err
+		}
+	}
+	if err := proof.present(ctx, !r.status.Presented || fresh && r.status.State != api.Processing); err != nil {
+		return fmt.Errorf("presenting %s: %w", proof, err)
+	}
+	if !r.status.Presented || r.status.PresentedAt == nil {
+		r.status.Presented, r.status.PresentedAt, r.pace.waits = true, api.Stamp(time.Now()), 0
+	}
+	if r.status.State == api.Processing {
+		return nil
+	}
+	if ready, err := r.selfCheck(ctx, proof); !ready {
+		return err
+	}
+	if err := client.Accept(ctx, r.spec.URL); err != nil {
+		if !acme.Refused(err) {
+			r.pace.refreshed = time.Time{} // it may have got through
+			return err
+		}
+		// Some CAs refuse a second acceptance, such as that of a shared authorization.
+		if failure := r.poll(ctx, client); failure != nil || r.status.State != api.Pending {
+			return failure
+		}
+		return err
+	}
+	r.status.State, r.status.Reason, r.pace.waits = api.Processing, "The CA is validating it", 0
+	r.run.RequeueAfter(r.pace.next(0))
+	return nil
+}
+
+// poll takes the state from the CA.
+func (r *challengeRun) poll(ctx context.Context, client *acme.Client) error {
+	a, err := client.Authorization(ctx, r.spec.AuthorizationURL)
+	if err != nil {
+		return err
+	}
+	r.pace.refreshed = time.Now()
+	state, reason := api.StateOf(a.Status), "The authorization is "+a.Status
+	for _, offer := range a.Challenges {
+		if offer.Error != nil {
+			reason = "The CA answered: " + offer.Error.Error()
+		}
+		if offer.URL == r.spec.URL && offer.Status != string(api.Pending) && !state.Final() {
+			r.status.State = api.Processing
+		}
+	}
+	switch {
+	case state.Final():
+		r.status.State, r.status.Reason, r.pace.waits = state, api.Clip(reason), 0
+	case r.status.State == api.Processing:
+		r.run.RequeueAfter(r.pace.next(a.RetryAfter))
+	default:
+		r.status.State = api.Pending
+	}
+	return nil
+}
+
+// selfCheck reports whether the CA may be asked: the proof is visible now, and was so a settle time ago.
+func (r *challengeRun) selfCheck(ctx context.Context, proof proof) (ready bool, err error) {
+	wait := func(until time.Time, why string) bool {
+		left := time.Until(until)
+		if left > 0 {
+			r.status.Reason = why
+			r.run.RequeueAfter(left)
+		}
+		return left <= 0
+	}
+	if instead := r.spec.Solver.WaitInsteadOfSelfCheck; instead != "" {
+		// The stored time was rounded down.
+		return wait(r.status.PresentedAt.Add(instead.Or(0)+time.Second), "Waiting "+string(instead)+" instead of a self-check"), nil
+	}
+	if err := proof.check(ctx); err != nil {
+		r.pace.visible = time.Time{}
+		return false, fmt.Errorf("the self-check has not passed yet: %w", err)
+	}
+	r.pace.visible = cmp.Or(r.pace.visible, time.Now())
+	return wait(r.pace.visible.Add(proof.settle()), "The self-check passed; waiting "+proof.settle().String()+" for every server to follow"), nil
+}
+
+func (r *challengeRun) cleanUp(ctx context.Context) error {
+	if r.spec.Solver.HTTP01 != nil {
+		r.run.PruneAll()
+	}
+	if !r.status.Processing && !r.status.Presented {
+		return nil
+	}
+	proof, err := r.proof(ctx)
+	if err != nil {
+		return fmt.Errorf("the proof for %s was not removed: %w", r.spec.DNSName, err)
+	}
+	if err := proof.cleanUp(ctx); err != nil {
+		return fmt.Errorf("%s was not removed: %w", proof, err)
+	}
+	r.status.Processing, r.status.Presented = false, false
+	return nil
+}
+
+// finalize gives up in the end, so that a provider's failure cannot keep a namespace from being deleted.
+func (c *challenges) finalize(ctx context.Context, run *pintle.Run[api.Challenge]) error {
+	if yielding, err := c.yielding(ctx, run.RequeueAfter); yielding || err != nil {
+		return cmp.Or(err, pintle.Wait("Yielding", "cert-manager is running"))
+	}
+	r, done := c.newRun(run), false
+	if r.pace.cleanups == 0 {
+		r.pace.waits = 0
+	}
+	_ = r.takeTurn(func() error {
+		err := r.cleanUp(ctx)
+		if done = err == nil; done {
+			return nil
+		}
+		r.pace.cleanups++
+		// A solver that could not present cannot clean up either, and must not hold up the one that replaces it.
+		hopeless := isUnmet(err) || !r.status.Presented || time.Since(run.Object.DeletionTimestamp.Time) > c.CleanupTimeout
+		if done = hopeless && r.pace.cleanups >= hopelessCleanups; done {
+			r.reportLeftover(ctx, err)
+		} else {
+			r.retryAfter(err)
+		}
+		return nil
+	})
+	if !done {
+		return pintle.Wait("CleaningUp", "%s", r.status.Reason)
+	}
+	return nil
+}
+
+// reportLeftover also writes to the app's namespace, since one that is being deleted takes no Events.
+func (r *challengeRun) reportLeftover(ctx context.Context, cause error) {
+	const reason = "LeftBehind"
+	challenge, message := r.run.Object, fmt.Sprintf("%.900s. If it exists, remove it by hand", cause)
+	r.run.Warning(reason, "%s", message)
+	pintle.Logger(ctx).Warn("a challenge was not cleaned up", "error", cause.Error())
+	_, err := r.events.Create(ctx, &corev1.Event{
+		ObjectMeta:     metav1.ObjectMeta{Namespace: pintle.AppNamespace(ctx), GenerateName: "challenge-"},
+		InvolvedObject: corev1.ObjectReference{APIVersion: api.ACMEGroup + "/v1", Kind: challengeKind.Kind, Namespace: challenge.Namespace, Name: challenge.Name, UID: challenge.UID},
+		Type:           corev1.EventTypeWarning, Reason: reason, Action: "CleanUp", Message: message,
+		EventTime: metav1.NowMicro(), ReportingController: "pintle.dev/certs", ReportingInstance: "challenges",
+	})
+	if err != nil {
+		pintle.Logger(ctx).Warn("the Event about it was not recorded", "error", err.Error())
+	}
+}

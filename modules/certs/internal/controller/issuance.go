@@ -1,0 +1,330 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"crypto"
+	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"fmt"
+	"slices"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/pintle-dev/pintle/modules/certs/internal/acme"
+	"github.com/pintle-dev/pintle/modules/certs/internal/api"
+	"github.com/pintle-dev/pintle/modules/certs/internal/decide"
+	"github.com/pintle-dev/pintle/modules/certs/internal/pki"
+	"github.com/pintle-dev/pintle/modules/certs/internal/target"
+)
+
+// The most requests that one Certificate makes in an hour, whatever the cause.
+const (
+	requestsPerHour     = 20
+	acmeRequestsPerHour = 5
+)
+
+// replacesKey carries to the Order which certificate a request renews.
+const replacesKey = "certs.pintle.dev/replaces"
+
+type issuanceMemory struct {
+	// key is that of the issuance under way. The self-signed issuer reads it too.
+	key       atomic.Pointer[nextKey]
+	requested []time.Time
+	advice    *advice
+}
+
+type nextKey struct {
+	crypto.Signer
+	revision int
+}
+
+// progress says in the Issuing condition what an issuance is waiting for.
+func (r *certificateRun) progress(format string, args ...any) {
+	r.set(api.Issuing, true, r.status.Conditions.Get(api.Issuing).Reason, fmt.Sprintf(format, args...))
+}
+
+// issue takes an issuance one step further.
+func (r *certificateRun) issue(ctx context.Context) error {
+	next := r.Next()
+	var stale *api.CertificateRequest
+	if next != nil {
+		failure, failed := next.Failure()
+		counted := r.status.LastFailureTime != nil && !r.status.LastFailureTime.Before(&next.CreationTimestamp)
+		switch {
+		case !decide.Asks(next, r.spec), counted && (failed || next.Issued() && r.rejects(next) != nil):
+			stale, next = next, nil
+		case failed:
+			return r.fail(ctx, cmp.Or(failure.Reason, api.ReasonFailed), fmt.Sprintf("CertificateRequest %q failed: %s", next.Name, failure.Message))
+		}
+	}
+	if next == nil && r.unusable != nil {
+		return r.unusable
+	}
+	key, err := r.nextKey(ctx)
+	if err != nil {
+		return err
+	}
+	if next != nil {
+		if csr, err := pki.ReadCSR(next.Spec.Request); err != nil || !pki.SameKey(csr.PublicKey, key.Public()) {
+			stale, next = next, nil
+		}
+	}
+	if next == nil {
+		if next, err = r.newRequest(ctx, key, stale); err != nil {
+			return err
+		}
+	}
+	if next.Issued() {
+		return r.store(ctx, next, key)
+	}
+	switch ready := next.Status.Conditions.Get(api.Ready); {
+	case ready.Message != "":
+		r.progress("Waiting for CertificateRequest %q: %s", next.Name, ready.Message)
+	case r.signer == nil || !r.Approve:
+		r.progress("Waiting for CertificateRequest %q to be approved, and signed by %s", next.Name, r.spec.IssuerRef)
+	default:
+		r.progress("Waiting for CertificateRequest %q", next.Name)
+	}
+	if r.Certificate.Annotations[api.IssueTemporary] == "true" && r.verdict.Pair == nil {
+		return r.storeTemporary(ctx, key)
+	}
+	return nil
+}
+
+// keySecretName needs no record, so that a crash cannot orphan the Secret.
+func (r *certificateRun) keySecretName() string {
+	return cmp.Or(r.status.NextPrivateKeySecretName, childName(r.Certificate.Name, digest(string(r.Certificate.UID), strconv.Itoa(r.status.Revision))[:5]))
+}
+
+// keySecret returns nil if there is none.
+func (r *certificateRun) keySecret(ctx context.Context) (*corev1.Secret, error) {
+	secret, err := orNil(r.secrets.Get(ctx, r.Certificate.Namespace, r.keySecretName()))
+	if secret == nil || metav1.IsControlledBy(secret, r.Certificate) && secret.Labels[api.NextPrivateKey] == "true" {
+		return secret, err
+	}
+	if r.status.NextPrivateKeySecretName == "" {
+		return nil, nil // someone else's, so creating ours will fail and say so
+	}
+	r.status.NextPrivateKeySecretName = ""
+	return r.keySecret(ctx)
+}
+
+// nextKey returns the key of the coming revision. It is kept in a Secret unless signing takes
+// only a moment and costs nothing, so that after a crash it is simplest to start again.
+func (r *certificateRun) nextKey(ctx context.Context) (crypto.Signer, error) {
+	var kept crypto.Signer
+	if r.spec.PrivateKey.RotationPolicy == "Never" && r.Secret != nil {
+		if kept, _ = pki.ParseKey(r.Secret.Data[corev1.TLSPrivateKeyKey]); kept != nil && !pki.Fits(kept.Public(), r.spec.PrivateKey) {
+			const message = "The key in the Secret does not fit spec.privateKey, and rotationPolicy is Never: set it to Always, or delete the key"
+			r.run.Warning("CannotRegenerateKey", message)
+			return nil, lacking(message)
+		}
+	}
+	suits := func(key crypto.Signer) bool {
+		return pki.Fits(key.Public(), r.spec.PrivateKey) && (kept == nil || pki.SameKey(kept.Public(), key.Public()))
+	}
+	secret, err := r.keySecret(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if secret != nil {
+		if key, err := pki.ParseKey(secret.Data[corev1.TLSPrivateKeyKey]); err == nil && suits(key) {
+			r.status.NextPrivateKeySecretName = secret.Name
+			return key, nil
+		}
+		if err := r.dropKey(ctx); err != nil {
+			return nil, err
+		}
+	}
+
+	key, memory := kept, r.issuances.of(r.Certificate.UID)
+	if held := memory.key.Load(); held != nil && held.revision == r.status.Revision && suits(held.Signer) {
+		key = held.Signer
+	} else if key == nil {
+		if key, err = pki.NewKey(r.spec.PrivateKey); err != nil {
+			return nil, err
+		}
+	}
+	memory.key.Store(&nextKey{key, r.status.Revision})
+	if r.Approve && r.signer != nil && r.signer.Spec.ACME == nil {
+		return key, nil
+	}
+	encoded, err := pki.EncodeKey(key, "PKCS8")
+	if err != nil {
+		return nil, err
+	}
+	secret, err = r.editSecrets.Create(ctx, &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: r.Certificate.Namespace, Name: r.keySecretName(), Labels: map[string]string{api.NextPrivateKey: "true", api.Watched: "true"},
+			OwnerReferences: []metav1.OwnerReference{ownerReference(r.Certificate, certificateKind)},
+		},
+		Data: map[string][]byte{corev1.TLSPrivateKeyKey: encoded},
+	})
+	if err != nil {
+		return nil, err
+	}
+	r.status.NextPrivateKeySecretName = secret.Name
+	return key, nil
+}
+
+func (r *certificateRun) dropKey(ctx context.Context) error {
+	secret, err := r.keySecret(ctx)
+	if secret != nil {
+		err = r.editSecrets.Delete(ctx, secret)
+	}
+	if err == nil {
+		r.status.NextPrivateKeySecretName = ""
+		r.issuances.of(r.Certificate.UID).key.Store(nil)
+	}
+	return err
+}
+
+// newRequest replaces stale, which may be nil.
+func (r *certificateRun) newRequest(ctx context.Context, key crypto.Signer, stale *api.CertificateRequest) (*api.CertificateRequest, error) {
+	c, memory, limit := r.Certificate, r.issuances.of(r.Certificate.UID), requestsPerHour
+	if r.signer != nil && r.signer.Spec.ACME != nil {
+		limit = acmeRequestsPerHour
+	}
+	memory.requested = slices.DeleteFunc(memory.requested, func(t time.Time) bool { return time.Since(t) >= time.Hour })
+	if len(memory.requested) >= limit {
+		until := memory.requested[0].Add(time.Hour)
+		r.wakeAt(until)
+		r.run.Warning("TooManyIssuances", "Something keeps causing new issuances, such as another writer of the Secret")
+		return nil, lacking("%d certificates were requested within an hour; the next request waits until %s", len(memory.requested), stampText(until))
+	}
+	csr, err := pki.NewCSR(r.spec, key)
+	if err != nil {
+		return nil, lacking("No signing request can be made of the spec: %v", err)
+	}
+	if stale != nil {
+		if err := r.editRequests.Delete(ctx, stale); err != nil {
+			return nil, err
+		}
+	}
+	revision := strconv.Itoa(r.status.Revision + 1)
+	name := childName(c.Name, revision)
+	if taken, err := orNil(r.requests.Get(ctx, c.Namespace, name)); err != nil {
+		return nil, err
+	} else if taken != nil { // by the request of a restored or deleted Certificate
+		name = childName(name, digest(string(c.UID), string(taken.UID))[:5])
+	}
+	request := &api.CertificateRequest{
+		ObjectMeta: childMeta(c, certificateKind, name),
+		Spec:       api.RequestSpec{Request: csr, IssuerRef: r.spec.IssuerRef, Duration: r.spec.Duration, IsCA: r.spec.IsCA, Usages: r.spec.Usages},
+	}
+	notes := request.Annotations
+	notes[api.CertificateName], notes[api.CertificateRevision], notes[api.PrivateKeySecretName] = c.Name, revision, r.keySecretName()
+	if r.wantsAdvice() {
+		notes[replacesKey] = acme.CertificateID(r.verdict.Pair.Chain[0])
+	}
+	if request, err = r.editRequests.Create(ctx, request); err == nil {
+		memory.requested = append(memory.requested, time.Now())
+	}
+	return request, err
+}
+
+// rejects says why what an issuer returned must not reach the Secret.
+func (r *certificateRun) rejects(request *api.CertificateRequest) error {
+	chain, err := pki.ParseChain(request.Status.Certificate)
+	if err != nil {
+		return err
+	}
+	if csr, err := pki.ReadCSR(request.Spec.Request); err != nil || !pki.SameKey(csr.PublicKey, chain[0].PublicKey) {
+		return lacking("it is for another key than was sent")
+	}
+	if time.Now().After(chain[0].NotAfter) {
+		return lacking("it expired at %s", stampText(chain[0].NotAfter))
+	}
+	return nil
+}
+
+func (r *certificateRun) store(ctx context.Context, request *api.CertificateRequest, key crypto.Signer) error {
+	if err := r.rejects(request); err != nil {
+		return r.fail(ctx, decide.InvalidCertificate, fmt.Sprintf("The certificate of CertificateRequest %q was not stored: %v", request.Name, err))
+	}
+	material, err := r.materialOf(request.Status.Certificate, key)
+	if err != nil {
+		return err
+	}
+	material.CA = request.Status.CA
+	if err := r.write(ctx, material); err != nil {
+		return err
+	}
+	return r.finish(ctx)
+}
+
+func (r *certificateRun) materialOf(crt []byte, key crypto.Signer) (target.Material, error) {
+	chain, err := pki.ParseChain(crt)
+	if err != nil {
+		return target.Material{}, err
+	}
+	encoded, err := pki.EncodeKey(key, r.spec.PrivateKey.Encoding)
+	return target.Material{Pair: &pki.Pair{Chain: chain, Key: key}, Key: encoded, Crt: crt}, err
+}
+
+// storeTemporary gives ingress controllers that need some certificate one that nobody trusts.
+func (r *certificateRun) storeTemporary(ctx context.Context, key crypto.Signer) error {
+	caKey, err := pki.NewKey(api.PrivateKey{Algorithm: api.ECDSA})
+	if err != nil {
+		return err
+	}
+	der, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{
+		Subject: pkix.Name{CommonName: r.spec.CommonName, SerialNumber: decide.TemporarySerial}, DNSNames: r.spec.DNSNames,
+		NotBefore: time.Now(), NotAfter: time.Now().Add(api.DefaultDuration),
+	}, &x509.Certificate{Subject: pkix.Name{CommonName: decide.TemporaryIssuer}}, key.Public(), caKey)
+	if err != nil {
+		return err
+	}
+	material, err := r.materialOf(pki.Chain{{Raw: der}}.PEM(), key)
+	if err != nil {
+		return err
+	}
+	material.Temporary = true
+	return r.write(ctx, material)
+}
+
+// finish records an issuance whose certificate is in the Secret.
+func (r *certificateRun) finish(ctx context.Context) error {
+	if err := r.dropKey(ctx); err != nil {
+		return err
+	}
+	r.status.Revision++
+	r.status.LastFailureTime, r.status.FailedIssuanceAttempts, r.status.ACME = nil, 0, nil
+	r.status.Conditions.Remove(api.Issuing)
+	r.verdict = r.Inspect()
+	r.run.Event("Issuing", "Revision %d was issued", r.status.Revision)
+	return nil
+}
+
+// fail leaves the Secret as it is, and the request for people to read.
+func (r *certificateRun) fail(ctx context.Context, reason, message string) error {
+	if err := r.dropKey(ctx); err != nil {
+		return err
+	}
+	r.status.LastFailureTime = api.Stamp(time.Now())
+	r.status.FailedIssuanceAttempts++
+	retry := r.RetryAt(r.RetryFailedAfter)
+	r.set(api.Issuing, false, reason, fmt.Sprintf("%s. The next attempt is at %s", message, stampText(retry)))
+	r.run.Warning(reason, "%s", api.Clip(message))
+	r.wakeAt(retry)
+	return nil
+}
+
+func (r *certificateRun) abandon(ctx context.Context) error {
+	if next := r.Next(); next != nil {
+		if err := r.editRequests.Delete(ctx, next); err != nil {
+			return err
+		}
+	}
+	err := r.dropKey(ctx)
+	if err == nil {
+		r.status.Conditions.Remove(api.Issuing)
+	}
+	return err
+}

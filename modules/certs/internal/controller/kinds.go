@@ -1,0 +1,35 @@
+package controller
+
+import (
+	"github.com/pintle-dev/pintle"
+	"github.com/pintle-dev/pintle/modules/certs/internal/api"
+)
+
+var (
+	certificateKind   = pintle.Resource{Group: api.Group, Version: "v1", Kind: "Certificate", Plural: "certificates"}
+	requestKind       = pintle.Resource{Group: api.Group, Version: "v1", Kind: "CertificateRequest", Plural: "certificaterequests"}
+	issuerKind        = pintle.Resource{Group: api.Group, Version: "v1", Kind: api.IssuerKind, Plural: "issuers"}
+	clusterIssuerKind = pintle.Resource{Group: api.Group, Version: "v1", Kind: api.ClusterIssuerKind, Plural: "clusterissuers", ClusterScoped: true}
+	orderKind         = pintle.Resource{Group: api.ACMEGroup, Version: "v1", Kind: "Order", Plural: "orders"}
+	challengeKind     = pintle.Resource{Group: api.ACMEGroup, Version: "v1", Kind: "Challenge", Plural: "challenges"}
+)
+
+func registerKinds(c *pintle.Capability, gatewayAPI bool) {
+	condition := func(kind string) pintle.DefineOption {
+		return pintle.Column(kind, `.status.conditions[?(@.type=="`+kind+`")].status`)
+	}
+	all, acme := pintle.Categories("cert-manager"), pintle.Categories("cert-manager", "cert-manager-acme")
+	ready, issuer, state := condition(api.Ready), pintle.Column("Issuer", ".spec.issuerRef.name"), pintle.Column("State", ".status.state")
+	pintle.Register[api.Certificate](c, certificateKind, pintle.FallbackCRD(all, pintle.ShortNames("cert", "certs"),
+		ready, pintle.Column("Secret", ".spec.secretName"), issuer, pintle.Column("Expiration", ".status.notAfter")))
+	pintle.Register[api.CertificateRequest](c, requestKind, pintle.FallbackCRD(all, pintle.ShortNames("cr", "crs"),
+		condition(api.Approved), condition(api.Denied), ready, issuer, pintle.Column("Requester", ".spec.username")))
+	pintle.Register[api.Issuer](c, issuerKind, pintle.FallbackCRD(all, pintle.ShortNames("iss"), ready))
+	pintle.Register[api.ClusterIssuer](c, clusterIssuerKind, pintle.FallbackCRD(all, pintle.ShortNames("ciss"), ready))
+	pintle.Register[api.Order](c, orderKind, pintle.FallbackCRD(acme, state, issuer))
+	pintle.Register[api.Challenge](c, challengeKind, pintle.FallbackCRD(acme, state, pintle.Column("Domain", ".spec.dnsName")))
+	if gatewayAPI {
+		pintle.Register[api.Gateway](c, pintle.Resource{Group: api.GatewayGroup, Version: "v1", Kind: "Gateway", Plural: "gateways"})
+		pintle.Register[api.HTTPRoute](c, pintle.Resource{Group: api.GatewayGroup, Version: "v1", Kind: "HTTPRoute", Plural: "httproutes"})
+	}
+}

@@ -1,0 +1,58 @@
+package controller
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/pintle-dev/pintle/modules/certs/internal/api"
+)
+
+func TestWaitsGrowFromAFractionOfASecondTo20(t *testing.T) {
+	var p pace
+	last := p.next(0)
+	if last >= time.Second {
+		t.Errorf("the first wait is %s", last)
+	}
+	for range 1000 {
+		wait := p.next(0)
+		if wait < last {
+			t.Fatalf("%s follows %s", wait, last)
+		}
+		last = wait
+	}
+	if asked := p.next(time.Hour); last != 20*time.Second || asked != time.Hour {
+		t.Errorf("the longest wait is %s, and Retry-After of an hour gave %s", last, asked)
+	}
+}
+
+func TestNoNamespaceOrIssuerTakesEveryWorker_C3(t *testing.T) {
+	var s shares
+	exhaust := func(namespace string, issuer api.IssuerRef, failing bool) (taken int) {
+		for s.take("Challenge", namespace, issuer, failing) != nil {
+			taken++
+		}
+		return taken
+	}
+	shared := api.IssuerRef{Kind: api.ClusterIssuerKind, Name: "slow"}
+	if exhaust("a", shared, true) == 0 || exhaust("a", shared, false) == 0 || exhaust("b", shared, false) == 0 {
+		t.Error("failing work left nothing for fresh work, or one namespace nothing for another")
+	}
+	for i := range workers {
+		exhaust(fmt.Sprint(i), shared, false)
+	}
+	if exhaust("a", api.IssuerRef{Name: "own"}, false) == 0 {
+		t.Error("one issuer took every worker")
+	}
+}
+
+func TestChildNamesStayValidAndDistinct(t *testing.T) {
+	long := strings.Repeat("a.", 126)
+	a, b := childName(childName(long+"a", "12"), "0123456789"), childName(childName(long+"b", "12"), "0123456789")
+	if problems := validation.IsDNS1123Subdomain(a); len(problems) > 0 || a == b {
+		t.Errorf("%s: %v", a, problems)
+	}
+}

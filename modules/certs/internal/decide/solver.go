@@ -1,0 +1,126 @@
+package decide
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/miekg/dns"
+
+	"github.com/pintle-dev/pintle/modules/certs/internal/api"
+)
+
+// TypeOf returns the type of Challenge that a solver answers.
+func TypeOf(s api.Solver) string {
+	if s.HTTP01 != nil {
+		return api.HTTPChallenge
+	}
+	return api.DNSChallenge
+}
+
+// Offer returns the CA's offer of a type of Challenge.
+func Offer(a api.Authorization, kind string) (api.Offer, bool) {
+	i := slices.IndexFunc(a.Challenges, func(o api.Offer) bool { return strings.EqualFold(o.Type, kind) })
+	if i < 0 {
+		return api.Offer{}, false
+	}
+	return a.Challenges[i], true
+}
+
+// PickSolver returns the index of the most specific solver for an authorization. Ties go to the first.
+func PickSolver(solvers []api.Solver, a api.Authorization, labels map[string]string) (int, error) {
+	best, bestScore := -1, []int(nil)
+	for i, s := range solvers {
+		_, offered := Offer(a, TypeOf(s))
+		if score, ok := scoreOf(s.Selector, a.Name(), labels); ok && offered && slices.Compare(score, bestScore) > 0 {
+			best, bestScore = i, score
+		}
+	}
+	if best < 0 {
+		var offered []string
+		for _, o := range a.Challenges {
+			offered = append(offered, o.Type)
+		}
+		return 0, fmt.Errorf("no solver of the issuer selects %s with a type of challenge that is offered for it (%s)", a.Name(), strings.Join(offered, ", "))
+	}
+	return best, nil
+}
+
+func scoreOf(s api.Selector, name string, labels map[string]string) (score []int, matches bool) {
+	for key, value := range s.MatchLabels {
+		if got, has := labels[key]; !has || got != value {
+			return nil, false
+		}
+	}
+	named, depth, inZone := 0, 0, false
+	if slices.Contains(s.DNSNames, name) {
+		named = 1
+	}
+	for _, zone := range s.DNSZones {
+		if dns.IsSubDomain(dns.Fqdn(zone), dns.Fqdn(name)) {
+			depth, inZone = max(depth, dns.CountLabel(dns.Fqdn(zone))), true
+		}
+	}
+	return []int{named, depth, len(s.MatchLabels)}, (len(s.DNSNames) == 0 || named == 1) && (len(s.DNSZones) == 0 || inZone)
+}
+
+// Override returns a solver as an Order's annotations change it.
+func Override(s api.Solver, order *api.Order) (api.Solver, error) {
+	if s.HTTP01 == nil {
+		return s, nil
+	}
+	s.HTTP01 = new(*s.HTTP01)
+	if route, name := s.HTTP01.GatewayHTTPRoute, order.Annotations[api.ParentRefName]; route != nil && name != "" && len(route.ParentRefs) == 0 {
+		s.HTTP01.GatewayHTTPRoute = new(*route)
+		s.HTTP01.GatewayHTTPRoute.ParentRefs = []api.ParentRef{{Name: name, Kind: order.Annotations[api.ParentRefKind], Namespace: order.Namespace}}
+	}
+	if s.HTTP01.Ingress == nil {
+		return s, nil
+	}
+	ingress, overrides := *s.HTTP01.Ingress, 0
+	ingress.Name, ingress.Class, ingress.IngressClassName = "", nil, nil
+	for key, value := range order.Annotations {
+		switch key {
+		case api.OverrideIngressName:
+			ingress.Name = value
+		case api.OverrideIngressClass:
+			ingress.Class = &value
+		case api.OverrideIngressClassName:
+			ingress.IngressClassName = &value
+		default:
+			continue
+		}
+		s.HTTP01.Ingress = &ingress
+		overrides++
+	}
+	if overrides > 1 {
+		return s, errors.New("only one of the annotations " + api.ACMEGroup + "/http01-override-ingress-* may be set")
+	}
+	return s, nil
+}
+
+// SameSolver ignores empty values, which cert-manager adds when it copies a solver into a Challenge.
+func SameSolver(a, b api.Solver) bool { return reflect.DeepEqual(essence(a), essence(b)) }
+
+func essence(s api.Solver) any {
+	var tree any
+	data, _ := json.Marshal(s) // it was read from JSON
+	_ = json.Unmarshal(data, &tree)
+	return withoutEmpty(tree)
+}
+
+func withoutEmpty(tree any) any {
+	members, isObject := tree.(map[string]any)
+	for key, value := range members {
+		members[key] = withoutEmpty(value)
+	}
+	maps.DeleteFunc(members, func(_ string, value any) bool { return value == nil })
+	if tree == "" || isObject && len(members) == 0 {
+		return nil
+	}
+	return tree
+}

@@ -1,0 +1,251 @@
+// Package lookup asks DNS what a challenge needs to know: where its record goes, and whether it is there.
+package lookup
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/miekg/dns"
+	"golang.org/x/sync/errgroup"
+)
+
+const (
+	queryTimeout = 3 * time.Second
+	maxCNAMEs    = 10
+)
+
+// Dial opens a connection, as net.Dialer.DialContext does.
+type Dial func(ctx context.Context, network, address string) (net.Conn, error)
+
+// Resolver sends every query through Dial, and falls back to no server that it was not given.
+type Resolver struct {
+	// Servers are the recursive resolvers. When there are none, those of /etc/resolv.conf are used.
+	Servers []string
+	// RecursiveOnly checks records on Servers instead of on the zone's own servers.
+	RecursiveOnly bool
+	// AuthoritativePort is 53 unless it is set.
+	AuthoritativePort int
+	Dial              Dial
+}
+
+// Address returns host:port for a name server, with port 53 if it has none.
+func Address(server string) (string, error) {
+	host, port, err := net.SplitHostPort(server)
+	if err != nil {
+		host, port = strings.Trim(server, "[]"), "53"
+	}
+	_, isName := dns.IsDomainName(host)
+	n, err := strconv.ParseUint(cmp.Or(port, "53"), 10, 16)
+	if err != nil || n == 0 || net.ParseIP(host) == nil && (!isName || strings.ContainsAny(host, ":/ ")) {
+		return "", errors.New("must be HOST or HOST:PORT, with an IPv6 address in brackets")
+	}
+	return net.JoinHostPort(host, strconv.FormatUint(n, 10)), nil
+}
+
+// Exchange sends one message, and repeats it over TCP if the answer was cut short.
+func Exchange(ctx context.Context, dial Dial, network, server string, message *dns.Msg, tsig dns.TsigProvider) (*dns.Msg, error) {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	conn, err := dial(ctx, network, server)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	client := dns.Client{Net: network, Timeout: queryTimeout, TsigProvider: tsig}
+	answer, _, err := client.ExchangeWithConnContext(ctx, message.Copy(), &dns.Conn{Conn: conn})
+	if answer != nil && answer.Truncated && network == "udp" {
+		return Exchange(ctx, dial, "tcp", server, message, tsig)
+	}
+	// The local port would make the same failure read differently each time.
+	if op, ok := errors.AsType[*net.OpError](err); ok {
+		err = op.Err
+	}
+	return answer, err
+}
+
+func (r Resolver) servers() ([]string, error) {
+	names := r.Servers
+	if len(names) == 0 {
+		system, err := dns.ClientConfigFromFile("/etc/resolv.conf")
+		if err != nil || len(system.Servers) == 0 {
+			return nil, errors.New("/etc/resolv.conf names no resolver: set --certs-dns01-nameservers")
+		}
+		names = system.Servers
+	}
+	servers := make([]string, len(names))
+	for i, name := range names {
+		var err error
+		if servers[i], err = Address(name); err != nil {
+			return nil, fmt.Errorf("the name server %q %w", name, err)
+		}
+	}
+	return servers, nil
+}
+
+// ask returns the first definite answer among servers that stand in for each other.
+func (r Resolver) ask(ctx context.Context, servers []string, name string, kind uint16) ([]dns.RR, error) {
+	question := new(dns.Msg).SetQuestion(name, kind).SetEdns0(1232, false)
+	err := fmt.Errorf("there is no server to ask for %s %s", dns.TypeToString[kind], name)
+	for _, server := range servers {
+		answer, failure := Exchange(ctx, r.Dial, "udp", server, question, nil)
+		if failure == nil && answer.Rcode != dns.RcodeSuccess && answer.Rcode != dns.RcodeNameError {
+			failure = errors.New(dns.RcodeToString[answer.Rcode])
+		}
+		if failure == nil {
+			return answer.Answer, nil
+		}
+		err = fmt.Errorf("asked %s for %s %s: %w", server, dns.TypeToString[kind], name, failure)
+	}
+	return nil, err
+}
+
+func (r Resolver) resolve(ctx context.Context, name string, kind uint16) ([]dns.RR, error) {
+	servers, err := r.servers()
+	if err != nil {
+		return nil, err
+	}
+	return r.ask(ctx, servers, name, kind)
+}
+
+// at keeps the records of one type that belong to name itself.
+func at[T dns.RR](name string, records []dns.RR) (found []T) {
+	for _, record := range records {
+		if typed, ok := record.(T); ok && strings.EqualFold(record.Header().Name, name) {
+			found = append(found, typed)
+		}
+	}
+	return found
+}
+
+func (r Resolver) cname(ctx context.Context, name string) (string, error) {
+	records, err := r.resolve(ctx, name, dns.TypeCNAME)
+	if found := at[*dns.CNAME](name, records); len(found) > 0 {
+		return dns.CanonicalName(found[0].Target), nil
+	}
+	return "", err
+}
+
+// Follow returns the end of a name's CNAMEs. One that a wildcard made is no delegation:
+// a record written at the name itself takes its place.
+func (r Resolver) Follow(ctx context.Context, name string) (string, error) {
+	start := name
+	for range maxCNAMEs {
+		target, err := r.cname(ctx, name)
+		if err != nil || target == "" {
+			return name, err
+		}
+		if _, parent, _ := strings.Cut(name, "."); name == start {
+			if wildcard, err := r.cname(ctx, "*."+parent); err != nil || wildcard == target {
+				return name, err
+			}
+		}
+		name = target
+	}
+	return "", fmt.Errorf("the CNAMEs of %s loop, or are more than %d", start, maxCNAMEs)
+}
+
+// Zone returns the nearest name at or above name that starts a zone.
+func (r Resolver) Zone(ctx context.Context, name string) (string, error) {
+	for _, i := range dns.Split(name) {
+		records, err := r.resolve(ctx, name[i:], dns.TypeSOA)
+		if err != nil {
+			return "", err
+		}
+		if len(at[*dns.SOA](name[i:], records)) > 0 {
+			return name[i:], nil
+		}
+	}
+	return "", fmt.Errorf("no SOA record was found at or above %s", name)
+}
+
+// Addresses returns a host's addresses, IPv4 first, each joined with port.
+func (r Resolver) Addresses(ctx context.Context, host, port string) (addresses []string, err error) {
+	for _, kind := range []uint16{dns.TypeA, dns.TypeAAAA} {
+		records, failure := r.resolve(ctx, dns.Fqdn(host), kind)
+		err = cmp.Or(err, failure)
+		for _, record := range records {
+			switch record := record.(type) {
+			case *dns.A:
+				addresses = append(addresses, net.JoinHostPort(record.A.String(), port))
+			case *dns.AAAA:
+				addresses = append(addresses, net.JoinHostPort(record.AAAA.String(), port))
+			}
+		}
+	}
+	if len(addresses) == 0 {
+		return nil, cmp.Or(err, fmt.Errorf("%s has no address", host))
+	}
+	return addresses, nil
+}
+
+// Check returns nil once every server that the CA might ask gives value among the TXT
+// records of name. The error says what was asked and answered.
+func (r Resolver) Check(ctx context.Context, name, value string) error {
+	name, err := r.Follow(ctx, name)
+	if err != nil {
+		return err
+	}
+	servers, err := r.servers()
+	if !r.RecursiveOnly {
+		servers, err = r.authorities(ctx, name)
+	}
+	if err != nil {
+		return err
+	}
+	failures := make([]error, len(servers))
+	var group errgroup.Group
+	group.SetLimit(8)
+	for i, server := range servers {
+		group.Go(func() error {
+			failures[i] = r.checkOn(ctx, server, name, value)
+			return nil
+		})
+	}
+	_ = group.Wait() // the first failure in order is reported, so that the message is stable
+	return cmp.Or(failures...)
+}
+
+func (r Resolver) authorities(ctx context.Context, name string) (hosts []string, err error) {
+	zone, err := r.Zone(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	records, err := r.resolve(ctx, zone, dns.TypeNS)
+	for _, ns := range at[*dns.NS](zone, records) {
+		hosts = append(hosts, ns.Ns)
+	}
+	if len(hosts) == 0 {
+		return nil, cmp.Or(err, fmt.Errorf("the zone %s has no NS record", zone))
+	}
+	slices.Sort(hosts)
+	return hosts, nil
+}
+
+func (r Resolver) checkOn(ctx context.Context, server, name, value string) (err error) {
+	addresses := []string{server}
+	if !r.RecursiveOnly {
+		if addresses, err = r.Addresses(ctx, server, strconv.Itoa(cmp.Or(r.AuthoritativePort, 53))); err != nil {
+			return err
+		}
+	}
+	records, err := r.ask(ctx, addresses, name, dns.TypeTXT)
+	if err != nil {
+		return err
+	}
+	values := []string{}
+	for _, txt := range at[*dns.TXT](name, records) {
+		values = append(values, strings.Join(txt.Txt, ""))
+	}
+	if slices.Contains(values, value) {
+		return nil
+	}
+	slices.Sort(values)
+	return fmt.Errorf("asked %s for TXT %s: wanted %q, got %.64q", server, name, value, values[:min(len(values), 5)])
+}

@@ -1,0 +1,161 @@
+package pki
+
+import (
+	"bytes"
+	"crypto"
+	"crypto/rand"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/pintle-dev/pintle/modules/certs/internal/api"
+)
+
+// Chain is certificates in order, the leaf first.
+type Chain []*x509.Certificate
+
+// ParseChain reads at least one certificate.
+func ParseChain(data []byte) (Chain, error) {
+	var chain Chain
+	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
+		if block.Type != "CERTIFICATE" {
+			continue
+		}
+		certificate, err := x509.ParseCertificate(block.Bytes)
+		if err != nil {
+			return nil, fmt.Errorf("certificate %d is malformed: %w", len(chain)+1, err)
+		}
+		chain = append(chain, certificate)
+	}
+	if len(chain) == 0 {
+		return nil, errors.New("there is no certificate in PEM")
+	}
+	return chain, nil
+}
+
+// PEM is the inverse of ParseChain.
+func (c Chain) PEM() []byte {
+	var out []byte
+	for _, certificate := range c {
+		out = append(out, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate.Raw})...)
+	}
+	return out
+}
+
+func (c Chain) Has(certificate *x509.Certificate) bool {
+	return slices.ContainsFunc(c, certificate.Equal)
+}
+
+// Top is the last certificate.
+func (c Chain) Top() *x509.Certificate { return c[len(c)-1] }
+
+// NotAfter is when the first of the certificates expires.
+func (c Chain) NotAfter() time.Time {
+	return slices.MinFunc(c, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) }).NotAfter
+}
+
+// SignedBy reports whether parent's name and key issued child.
+func SignedBy(child, parent *x509.Certificate) bool {
+	return bytes.Equal(child.RawIssuer, parent.RawSubject) && parent.CheckSignature(child.SignatureAlgorithm, child.RawTBSCertificate, child.Signature) == nil
+}
+
+// Climb returns the path from a certificate towards its root, as far as the pool holds it.
+// Of several issuers, such as a root and its renewal, it takes the one that lasts longest.
+func Climb(from *x509.Certificate, pool Chain) Chain {
+	chain := Chain{from}
+	for !SignedBy(chain.Top(), chain.Top()) {
+		var next *x509.Certificate
+		for _, c := range pool {
+			if !chain.Has(c) && SignedBy(chain.Top(), c) && (next == nil || c.NotAfter.After(next.NotAfter)) {
+				next = c
+			}
+		}
+		if next == nil {
+			break
+		}
+		chain = append(chain, next)
+	}
+	return chain
+}
+
+// Pair is a certificate chain and the key of its leaf.
+type Pair struct {
+	Chain Chain
+	Key   crypto.Signer
+}
+
+// ParsePair fails unless the key belongs to the first certificate.
+func ParsePair(certificates, key []byte) (*Pair, error) {
+	signer, err := ParseKey(key)
+	if err != nil {
+		return nil, err
+	}
+	chain, err := ParseChain(certificates)
+	if err != nil {
+		return nil, err
+	}
+	if !SameKey(signer.Public(), chain[0].PublicKey) {
+		return nil, errors.New("the private key does not belong to the certificate")
+	}
+	return &Pair{chain, signer}, nil
+}
+
+// Template is the certificate that a request asks for, valid from now.
+func Template(request *api.RequestSpec, csr *x509.CertificateRequest, now time.Time) *x509.Certificate {
+	template := &x509.Certificate{
+		RawSubject: csr.RawSubject, PublicKey: csr.PublicKey,
+		DNSNames: csr.DNSNames, IPAddresses: csr.IPAddresses, URIs: csr.URIs, EmailAddresses: csr.EmailAddresses,
+		NotBefore: now, NotAfter: now.Add(request.Duration.Or(api.DefaultDuration)),
+		BasicConstraintsValid: true, IsCA: request.IsCA,
+	}
+	template.KeyUsage, template.UnknownExtKeyUsage = usagesOf(request.Usages, request.IsCA)
+	for _, extension := range csr.Extensions {
+		// Copied whole, so that names of a type that x509 does not know are kept.
+		if extension.Id.Equal(oid("2.5.29.17")) {
+			extension.Critical = len(csr.Subject.Names) == 0
+			template.ExtraExtensions = append(template.ExtraExtensions, extension)
+		}
+	}
+	return template
+}
+
+// SelfSign returns the certificate in PEM.
+func SelfSign(template *x509.Certificate, key crypto.Signer) ([]byte, error) {
+	der, err := x509.CreateCertificate(rand.Reader, template, template, template.PublicKey, key)
+	if err != nil {
+		return nil, err
+	}
+	return Chain{{Raw: der}}.PEM(), nil
+}
+
+// Sign returns, in PEM, the leaf with its intermediates, and the top of the CA's chain.
+func (ca *Pair) Sign(template *x509.Certificate) (chain, top []byte, err error) {
+	der, err := x509.CreateCertificate(rand.Reader, template, ca.Chain[0], template.PublicKey, ca.Key)
+	if err != nil {
+		return nil, nil, err
+	}
+	return append(Chain{{Raw: der}}, ca.Intermediates()...).PEM(), Chain{ca.Chain.Top()}.PEM(), nil
+}
+
+// Intermediates is the chain without a self-signed root.
+func (ca *Pair) Intermediates() Chain {
+	if top := ca.Chain.Top(); SignedBy(top, top) {
+		return ca.Chain[:len(ca.Chain)-1]
+	}
+	return ca.Chain
+}
+
+// RenewalTime is when a spec wants a certificate renewed. It goes by the lifetime that was issued.
+func RenewalTime(spec *api.CertificateSpec, leaf *x509.Certificate) time.Time {
+	lifetime := leaf.NotAfter.Sub(leaf.NotBefore)
+	before := lifetime / 3
+	if asked := spec.RenewBefore.Or(0); asked > 0 && asked < lifetime {
+		before = asked
+	} else if percent := spec.RenewBeforePercentage; percent != nil && *percent > 0 && *percent < 100 {
+		before = lifetime / 100 * time.Duration(*percent)
+	}
+	return leaf.NotAfter.Add(-before).Truncate(time.Second)
+}

@@ -1,0 +1,155 @@
+// Package shim derives Certificates from the annotations of Ingresses and Gateways. It does no I/O.
+package shim
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+	"strconv"
+
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/pintle-dev/pintle/modules/certs/internal/api"
+	"github.com/pintle-dev/pintle/modules/certs/internal/pki"
+	"github.com/pintle-dev/pintle/modules/certs/internal/validate"
+)
+
+const (
+	issuerKey        = api.Group + "/issuer"
+	clusterIssuerKey = api.Group + "/cluster-issuer"
+	defaultIssuerKey = "kubernetes.io/tls-acme"
+)
+
+// Derived is what one annotated object asks for.
+type Derived struct {
+	Certificates []*api.Certificate
+	// Referenced is every Secret that the object names, with or without a Certificate for it.
+	Referenced []string
+	// Skipped says which entries get no Certificate, and why.
+	Skipped []string
+}
+
+// NamesIssuer reports whether an object's annotations name an issuer.
+func NamesIssuer(annotations map[string]string) bool {
+	return annotations[issuerKey] != "" || annotations[clusterIssuerKey] != ""
+}
+
+// Wants reports whether an Ingress asks for Certificates.
+func Wants(ingress *networkingv1.Ingress) bool {
+	byDefault, _ := strconv.ParseBool(ingress.Annotations[defaultIssuerKey])
+	return byDefault || NamesIssuer(ingress.Annotations)
+}
+
+// FromIngress derives one Certificate for each entry under spec.tls.
+func FromIngress(ingress *networkingv1.Ingress, fallback api.IssuerRef) (Derived, error) {
+	var d Derived
+	hosts := map[string][]string{}
+	for i, entry := range ingress.Spec.TLS {
+		if entry.SecretName != "" && slices.Contains(d.Referenced, entry.SecretName) {
+			return d, fmt.Errorf("spec.tls[%d].secretName: %q is used twice", i, entry.SecretName)
+		}
+		d.Referenced = append(d.Referenced, entry.SecretName)
+		if entry.SecretName == "" || len(entry.Hosts) == 0 {
+			d.Skipped = append(d.Skipped, fmt.Sprintf("spec.tls[%d] needs both hosts and secretName", i))
+		} else {
+			hosts[entry.SecretName] = entry.Hosts
+		}
+	}
+	notes := map[string]string{}
+	if ingress.Annotations[api.ACMEGroup+"/http01-edit-in-place"] == "true" {
+		notes[api.OverrideIngressName], notes[api.IssueTemporary] = ingress.Name, "true"
+	}
+	for from, to := range map[string]string{"/http01-ingress-class": api.OverrideIngressClass, "/http01-ingress-ingressclassname": api.OverrideIngressClassName} {
+		if value, has := ingress.Annotations[api.ACMEGroup+from]; has {
+			notes[to] = value
+		}
+	}
+	err := d.build(&ingress.ObjectMeta, "networking.k8s.io/v1", "Ingress", hosts, notes, fallback)
+	return d, err
+}
+
+// FromGateway derives one Certificate for each Secret of the listeners that end TLS.
+func FromGateway(gateway *api.Gateway, fallback api.IssuerRef) (Derived, error) {
+	var d Derived
+	hosts := map[string][]string{}
+	ignored := list(gateway.Annotations[api.Group+"/ignore-tls-listeners"])
+	for _, l := range gateway.Spec.Listeners {
+		for _, ref := range l.TLS.CertificateRefs {
+			d.Referenced = append(d.Referenced, ref.Name)
+			switch {
+			case l.Protocol != "HTTPS" && l.Protocol != "TLS", cmp.Or(l.TLS.Mode, "Terminate") != "Terminate", slices.Contains(ignored, l.Name):
+			case l.Hostname == "":
+				d.Skipped = append(d.Skipped, fmt.Sprintf("the listener %q has no hostname", l.Name))
+			case cmp.Or(ref.Kind, "Secret") != "Secret", ref.Group != nil && *ref.Group != "" && *ref.Group != "core", cmp.Or(ref.Namespace, gateway.Namespace) != gateway.Namespace:
+				d.Skipped = append(d.Skipped, fmt.Sprintf("the listener %q refers to %q, which is not a Secret in its own namespace", l.Name, ref.Name))
+			default:
+				hosts[ref.Name] = append(hosts[ref.Name], l.Hostname)
+			}
+		}
+	}
+	notes := map[string]string{api.ParentRefName: gateway.Name, api.ParentRefKind: "Gateway"}
+	err := d.build(&gateway.ObjectMeta, api.GatewayGroup+"/v1", "Gateway", hosts, notes, fallback)
+	return d, err
+}
+
+func (d *Derived) build(owner *metav1.ObjectMeta, apiVersion, kind string, hosts map[string][]string, notes map[string]string, fallback api.IssuerRef) error {
+	issuer, err := issuerOf(owner.Annotations, fallback)
+	if err != nil {
+		return err
+	}
+	for _, secret := range slices.Sorted(maps.Keys(hosts)) {
+		c := &api.Certificate{
+			ObjectMeta: metav1.ObjectMeta{
+				Name: secret, Namespace: owner.Namespace, Labels: maps.Clone(owner.Labels), Annotations: maps.Clone(notes),
+				OwnerReferences: []metav1.OwnerReference{{APIVersion: apiVersion, Kind: kind, Name: owner.Name, UID: owner.UID, Controller: new(true)}},
+			},
+			Spec: api.CertificateSpec{SecretName: secret, IssuerRef: issuer, Usages: pki.DefaultUsages()},
+		}
+		delete(c.Labels, "applyset.kubernetes.io/part-of")
+		for _, host := range hosts[secret] {
+			if net.ParseIP(host) != nil {
+				c.Spec.IPAddresses = appendNew(c.Spec.IPAddresses, host)
+			} else {
+				c.Spec.DNSNames = appendNew(c.Spec.DNSNames, host)
+			}
+		}
+		if err := translate(owner.Annotations, &c.Spec); err != nil {
+			return err
+		}
+		if problem := validate.Certificate(&c.Spec).Problem(); problem != "" {
+			return fmt.Errorf("the Certificate %q would be invalid: %s", secret, problem)
+		}
+		c.Annotations[followKey] = followAll
+		d.Certificates = append(d.Certificates, c)
+	}
+	return nil
+}
+
+func appendNew(to []string, values ...string) []string {
+	for _, v := range values {
+		if !slices.Contains(to, v) {
+			to = append(to, v)
+		}
+	}
+	return to
+}
+
+func issuerOf(notes map[string]string, fallback api.IssuerRef) (api.IssuerRef, error) {
+	fallback = fallback.Full()
+	kind, group := notes[api.IssuerKindKey], notes[api.IssuerGroupKey]
+	switch {
+	case notes[clusterIssuerKey] != "" && notes[issuerKey]+kind+group != "":
+		return fallback, errors.New("the annotation " + clusterIssuerKey + " may not be set together with issuer, issuer-kind or issuer-group")
+	case notes[clusterIssuerKey] != "":
+		fallback.Name, fallback.Kind = notes[clusterIssuerKey], api.ClusterIssuerKind
+	case notes[issuerKey] != "":
+		fallback.Name, fallback.Kind = notes[issuerKey], api.IssuerKind
+	case fallback.Name == "":
+		return fallback, errors.New("the annotation " + defaultIssuerKey + " needs --certs-default-issuer-name")
+	}
+	return api.IssuerRef{Name: fallback.Name, Kind: cmp.Or(kind, fallback.Kind), Group: cmp.Or(group, fallback.Group)}, nil
+}

@@ -1,0 +1,220 @@
+// Package target lays out the Secret of a Certificate as cert-manager does.
+package target
+
+import (
+	"bytes"
+	"encoding/csv"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/pintle-dev/pintle/modules/certs/internal/api"
+	"github.com/pintle-dev/pintle/modules/certs/internal/decide"
+	"github.com/pintle-dev/pintle/modules/certs/internal/pki"
+)
+
+// Manager is the field manager of the Secret. What it wrote, under either controller, may be removed again.
+const Manager = "cert-manager-certificates-issuing"
+
+// CAKey is where the roots go.
+const CAKey = "ca.crt"
+
+// Material is a certificate as it is, or will be, stored. Everything else is derived from it.
+type Material struct {
+	Pair         *pki.Pair
+	Key, Crt, CA []byte
+	// Temporary leaves out the issuer's annotations.
+	Temporary bool
+}
+
+// Held returns the material of a Secret that holds pair. Its key is encoded anew only after an
+// edit of the spec: cert-manager leaves it until the next issuance, and taking over must change nothing.
+func Held(c *api.Certificate, secret *corev1.Secret, pair *pki.Pair) (Material, error) {
+	m := Material{Pair: pair, Key: secret.Data[corev1.TLSPrivateKeyKey], Crt: secret.Data[corev1.TLSCertKey], CA: secret.Data[CAKey]}
+	if seen := c.Status.Conditions.Get(api.Ready).ObservedGeneration; seen == 0 || seen == c.Generation {
+		return m, nil
+	}
+	key, err := pki.EncodeKey(pair.Key, c.Spec.PrivateKey.Encoding)
+	if err == nil && pki.KeyBlock(key).Type != pki.KeyBlock(m.Key).Type {
+		m.Key = key
+	}
+	return m, err
+}
+
+// Content is the part of a Secret that belongs to its Certificate.
+type Content struct {
+	Labels, Annotations map[string]string
+	Data                map[string][]byte
+}
+
+// Passwords reads a keystore's password from a Secret beside the Certificate.
+type Passwords func(api.SecretKeyRef) ([]byte, error)
+
+// Render returns what the Secret should hold. It keeps whatever of existing, which may be nil, is already right.
+func Render(c *api.Certificate, m Material, existing *corev1.Secret, passwords Passwords) (Content, error) {
+	if existing == nil {
+		existing = &corev1.Secret{}
+	}
+	content := Content{
+		Labels: map[string]string{api.Watched: "true"}, Annotations: annotations(c, m, existing.Annotations),
+		Data: map[string][]byte{corev1.TLSPrivateKeyKey: m.Key, corev1.TLSCertKey: m.Crt},
+	}
+	maps.Copy(content.Labels, c.Spec.SecretTemplate.Labels)
+	maps.Copy(content.Annotations, c.Spec.SecretTemplate.Annotations)
+	if len(m.CA) > 0 {
+		content.Data[CAKey] = m.CA
+	}
+	for _, format := range c.Spec.AdditionalOutputFormats {
+		if format.Type == "DER" {
+			content.Data["key.der"] = pki.KeyBlock(m.Key).Bytes
+		} else {
+			content.Data["tls-combined.pem"] = slices.Concat(m.Key, []byte("\n"), m.Crt)
+		}
+	}
+	if store := c.Spec.Keystores.PKCS12; store != nil && store.Create {
+		format := func(password string) pki.Format { return pki.PKCS12{Password: password, Profile: store.Profile} }
+		if err := content.addStores("p12", store.Keystore, format, m, existing.Data, passwords); err != nil {
+			return Content{}, fmt.Errorf("spec.keystores.pkcs12: %w", err)
+		}
+	}
+	if store := c.Spec.Keystores.JKS; store != nil && store.Create {
+		format := func(password string) pki.Format { return pki.JKS{Password: password, Alias: store.Alias} }
+		if err := content.addStores("jks", store.Keystore, format, m, existing.Data, passwords); err != nil {
+			return Content{}, fmt.Errorf("spec.keystores.jks: %w", err)
+		}
+	}
+	return content, nil
+}
+
+func (c Content) addStores(extension string, spec api.Keystore, formatFor func(string) pki.Format, m Material, existing map[string][]byte, passwords Passwords) (err error) {
+	var password []byte
+	if spec.Password != nil {
+		password = []byte(*spec.Password)
+	} else if password, err = passwords(spec.PasswordSecretRef); err != nil {
+		return err
+	}
+	format := formatFor(string(password))
+	trusted, _ := pki.ParseChain(m.CA) // there may be none
+	name := "keystore." + extension
+	if c.Data[name] = existing[name]; !format.HoldsKey(existing[name], m.Pair, trusted) {
+		c.Data[name], err = format.Keystore(m.Pair, trusted)
+	}
+	if err != nil || len(trusted) == 0 {
+		return err
+	}
+	name = "truststore." + extension
+	if c.Data[name] = existing[name]; !format.HoldsTrust(existing[name], trusted) {
+		c.Data[name], err = format.Truststore(trusted)
+	}
+	return err
+}
+
+func annotations(c *api.Certificate, m Material, existing map[string]string) map[string]string {
+	leaf := m.Pair.Chain[0]
+	notes := map[string]string{
+		api.CertificateName:        c.Name,
+		api.Group + "/common-name": leaf.Subject.CommonName,
+		api.Group + "/alt-names":   joined(leaf.DNSNames),
+		api.Group + "/ip-sans":     joined(pki.Strings(leaf.IPAddresses)),
+		api.Group + "/uri-sans":    joined(pki.Strings(leaf.URIs)),
+	}
+	s := leaf.Subject
+	for name, value := range map[string]string{
+		"email-sans": joined(leaf.EmailAddresses), "subject-serialnumber": s.SerialNumber,
+		"subject-organizations": joined(s.Organization), "subject-organizationalunits": joined(s.OrganizationalUnit),
+		"subject-countries": joined(s.Country), "subject-provinces": joined(s.Province), "subject-localities": joined(s.Locality),
+		"subject-postalcodes": joined(s.PostalCode), "subject-streetaddresses": joined(s.StreetAddress),
+	} {
+		if value != "" {
+			notes[api.Group+"/"+name] = value
+		}
+	}
+	issuer := c.Spec.IssuerRef
+	if recorded := decide.RecordedIssuer(existing, api.IssuerRef{}); recorded.Full() == issuer.Full() {
+		issuer = recorded // spelling out a default is no reason to write
+	}
+	if !m.Temporary {
+		notes[api.IssuerNameKey], notes[api.IssuerKindKey], notes[api.IssuerGroupKey] = issuer.Name, issuer.Kind, issuer.Group
+	}
+	return notes
+}
+
+func joined(values []string) string {
+	if !slices.ContainsFunc(values, func(v string) bool { return strings.ContainsAny(v, ",\"\r\n") || strings.HasPrefix(v, " ") }) {
+		return strings.Join(values, ",")
+	}
+	var text strings.Builder
+	_ = csv.NewWriter(&text).WriteAll([][]string{values}) // a Builder cannot fail
+	return strings.TrimSuffix(text.String(), "\n")
+}
+
+// Written is the keys that Manager has written. Each starts with "f:".
+type Written struct {
+	Data     map[string]struct{} `json:"f:data"`
+	Metadata struct {
+		Labels      map[string]struct{} `json:"f:labels"`
+		Annotations map[string]struct{} `json:"f:annotations"`
+	} `json:"f:metadata"`
+}
+
+// WrittenIn reads a Secret's managedFields.
+func WrittenIn(secret *corev1.Secret) Written {
+	var w Written
+	for _, entry := range secret.ManagedFields {
+		if entry.Manager != Manager || entry.FieldsV1 == nil {
+			continue
+		}
+		if raw, err := entry.FieldsV1.MarshalJSON(); err == nil {
+			_ = json.Unmarshal(raw, &w) // the entries add up; what cannot be read is not ours to remove
+		}
+	}
+	return w
+}
+
+// Covers reports whether the Secret has no other keys, so that there is nothing that might need removing.
+func (c Content) Covers(secret *corev1.Secret) bool {
+	return covers(c.Labels, secret.Labels) && covers(c.Annotations, secret.Annotations) && covers(c.Data, secret.Data)
+}
+
+func covers[V any](all, some map[string]V) bool {
+	for key := range some {
+		if _, has := all[key]; !has {
+			return false
+		}
+	}
+	return true
+}
+
+// WriteTo edits a Secret, leaves other writers' keys alone, and returns the keys that it changed.
+func (c Content) WriteTo(secret *corev1.Secret, written Written) []string {
+	sameText := func(a, b string) bool { return a == b }
+	return slices.Concat(
+		merge(&secret.Data, c.Data, written.Data, bytes.Equal),
+		merge(&secret.Labels, c.Labels, written.Metadata.Labels, sameText),
+		merge(&secret.Annotations, c.Annotations, written.Metadata.Annotations, sameText),
+	)
+}
+
+func merge[V any](into *map[string]V, want map[string]V, written map[string]struct{}, same func(a, b V) bool) (changed []string) {
+	result := maps.Clone(want)
+	for key, value := range want {
+		if old, has := (*into)[key]; !has || !same(old, value) {
+			changed = append(changed, key)
+		}
+	}
+	for key, value := range *into {
+		_, wanted := want[key]
+		if _, ours := written["f:"+key]; ours && !wanted {
+			changed = append(changed, key)
+		} else if !wanted {
+			result[key] = value
+		}
+	}
+	*into = result
+	slices.Sort(changed)
+	return changed
+}

@@ -1,0 +1,211 @@
+package certs
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/pintle-dev/pintle/modules/certs/dns01"
+	"github.com/pintle-dev/pintle/modules/certs/internal/api"
+	"github.com/pintle-dev/pintle/modules/certs/internal/config"
+	"github.com/pintle-dev/pintle/modules/certs/internal/lookup"
+	"github.com/pintle-dev/pintle/modules/certs/internal/validate"
+)
+
+// Options configures the module. The zero value serves the whole cluster, with no DNS provider.
+type Options struct {
+	// Providers are the DNS services that issuers may use.
+	Providers []dns01.Provider
+	// Namespaces confines the module, which then has no ClusterIssuers or CA injection. With DisableAdmission, it needs only Roles.
+	Namespaces []string
+	// ClusterResourceNamespace holds the Secrets of ClusterIssuers. The default is "cert-manager".
+	ClusterResourceNamespace string
+	// LeaseNamespace is where cert-manager's Lease is watched: nothing is issued while it is held.
+	// The default is "kube-system", or nowhere if the module is confined.
+	LeaseNamespace string
+	// DefaultIssuerName, DefaultIssuerKind and DefaultIssuerGroup serve the annotation kubernetes.io/tls-acme.
+	DefaultIssuerName, DefaultIssuerKind, DefaultIssuerGroup string
+	// OwnerReferences makes a Secret go when its Certificate does.
+	OwnerReferences bool
+	// GatewayAPI derives Certificates from Gateways, and allows gatewayHTTPRoute solvers.
+	GatewayAPI bool
+	// DisableApprover leaves the approval of CertificateRequests to another controller.
+	DisableApprover bool
+	// ApproveSigners grants the right to approve for external issuers, such as "awspcaissuers.awspca.cert-manager.io/*".
+	ApproveSigners []string
+	// DisableAdmission leaves out the webhooks, which take cluster-wide rights to install and keep. Invalid specs then
+	// show only in status, requesters are not recorded, and whoever may write a request's status may approve it.
+	DisableAdmission bool
+	// DisableCAInjection leaves out CA injection, and the rights that it needs.
+	DisableCAInjection bool
+	// DisableAmbientCredentials keeps ClusterIssuers from using the app's own cloud identity. Issuers never do.
+	DisableAmbientCredentials bool
+
+	DNS01  DNS01Options
+	HTTP01 HTTP01Options
+
+	// OrderTimeout is how long a placed ACME order may take. The default is an hour.
+	OrderTimeout time.Duration
+	// CleanupTimeout is how long a deleted Challenge tries to remove its record. The default is 10 minutes.
+	CleanupTimeout time.Duration
+	// RetryFailedAfter is the wait after a failed issuance, which doubles five times. The default is an hour.
+	RetryFailedAfter time.Duration
+	// CARotationWindow is the time within which the certificates of a replaced CA are issued again. The default is an hour.
+	CARotationWindow time.Duration
+
+	// Dial opens the connections to CAs, name servers, DNS providers and the hosts of self-checks.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+}
+
+// DNS01Options says how records are looked up.
+type DNS01Options struct {
+	// Nameservers replace the resolvers of /etc/resolv.conf. Each is HOST or HOST:PORT.
+	Nameservers []string
+	// RecursiveOnly checks records on those resolvers, instead of on each of the zone's own servers.
+	RecursiveOnly bool
+	// AuthoritativePort is where a zone's own servers listen. The default is 53.
+	AuthoritativePort int
+	// Settle replaces providers' settle times. Each entry is like "route53=20s".
+	Settle []string
+}
+
+// HTTP01Options says how challenges are served and checked.
+type HTTP01Options struct {
+	// SolverImage, if set, gives each challenge a Pod of its own instead of the
+	// shared responder. It is the image of an app that has [Command].
+	SolverImage string
+	// Listen is the shared responder's address. The default is ":8089".
+	Listen string
+	// AdvertiseIP is where the cluster reaches the shared responder. The default is the Pod's address.
+	AdvertiseIP string
+	// PathType is that of solver Ingresses. By default it is Exact, or ImplementationSpecific where that is refused.
+	PathType string
+	// Nameservers replace the system's resolver in self-checks.
+	Nameservers []string
+	// CheckPort is the port of self-checks. The default is 80.
+	CheckPort int
+	// Settle is the time between the two self-checks that must pass. The default is 5 seconds; a negative one is none.
+	Settle time.Duration
+}
+
+// AddFlags binds the options to flags that start with "certs-". What is set already becomes the default.
+func (o *Options) AddFlags(flags *pflag.FlagSet) {
+	*o = o.withDefaults()
+	text := func(v *string, name, usage string) { flags.StringVar(v, "certs-"+name, *v, usage) }
+	list := func(v *[]string, name, usage string) { flags.StringSliceVar(v, "certs-"+name, *v, usage) }
+	toggle := func(v *bool, name, usage string) { flags.BoolVar(v, "certs-"+name, *v, usage) }
+	period := func(v *time.Duration, name, usage string) { flags.DurationVar(v, "certs-"+name, *v, usage) }
+	port := func(v *int, name, usage string) { flags.IntVar(v, "certs-"+name, *v, usage) }
+
+	list(&o.Namespaces, "namespaces", "manage certificates only in these namespaces, without ClusterIssuers or CA injection")
+	text(&o.ClusterResourceNamespace, "cluster-resource-namespace", "the namespace of the Secrets of ClusterIssuers")
+	text(&o.LeaseNamespace, "lease-namespace", "the namespace of cert-manager's Lease (default kube-system, or none with --certs-namespaces)")
+	text(&o.DefaultIssuerName, "default-issuer-name", "the issuer of Ingresses annotated kubernetes.io/tls-acme")
+	text(&o.DefaultIssuerKind, "default-issuer-kind", "the kind of the default issuer (default Issuer)")
+	text(&o.DefaultIssuerGroup, "default-issuer-group", "the group of the default issuer (default cert-manager.io)")
+	toggle(&o.OwnerReferences, "owner-references", "delete a Secret together with its Certificate")
+	toggle(&o.GatewayAPI, "gateway-api", "act on annotated Gateways, and allow gatewayHTTPRoute solvers")
+	toggle(&o.DisableApprover, "disable-approver", "leave the approval of CertificateRequests to another controller")
+	list(&o.ApproveSigners, "approve-signers", "external issuers to approve for, each as RESOURCE.GROUP/*")
+	toggle(&o.DisableAdmission, "disable-admission", "leave out the webhooks, and the cluster-wide rights that they need")
+	toggle(&o.DisableCAInjection, "disable-ca-injection", "leave out CA injection and its rights")
+	toggle(&o.DisableAmbientCredentials, "disable-ambient-credentials", "keep ClusterIssuers from using the app's own cloud identity")
+	list(&o.DNS01.Nameservers, "dns01-nameservers", "the resolvers for DNS-01, each as HOST[:PORT]")
+	toggle(&o.DNS01.RecursiveOnly, "dns01-recursive-only", "check records on the resolvers instead of the zone's own servers")
+	port(&o.DNS01.AuthoritativePort, "dns01-authoritative-port", "the port of a zone's own servers")
+	list(&o.DNS01.Settle, "dns01-settle", "the wait after a record is seen everywhere, each as PROVIDER=DURATION")
+	text(&o.HTTP01.SolverImage, "http01-solver-image", "this app's image, to run a Pod for each challenge instead of the shared responder")
+	text(&o.HTTP01.Listen, "http01-listen", "the address of the shared responder")
+	text(&o.HTTP01.AdvertiseIP, "http01-advertise-ip", "where the cluster reaches the shared responder (default the Pod's address)")
+	text(&o.HTTP01.PathType, "http01-path-type", "Exact, Prefix or ImplementationSpecific (default Exact, unless that is refused)")
+	list(&o.HTTP01.Nameservers, "http01-nameservers", "the resolvers for HTTP-01 self-checks, each as HOST[:PORT]")
+	port(&o.HTTP01.CheckPort, "http01-check-port", "the port of HTTP-01 self-checks")
+	period(&o.HTTP01.Settle, "http01-settle", "the time between the two self-checks that must pass; negative for none")
+	period(&o.OrderTimeout, "order-timeout", "how long a placed ACME order may take")
+	period(&o.CleanupTimeout, "cleanup-timeout", "how long a deleted Challenge tries to remove its record")
+	period(&o.RetryFailedAfter, "retry-failed-after", "the wait after a failed issuance, which doubles five times")
+	period(&o.CARotationWindow, "ca-rotation-window", "the time within which the certificates of a replaced CA are issued again")
+}
+
+func (o Options) withDefaults() Options {
+	o.ClusterResourceNamespace = cmp.Or(o.ClusterResourceNamespace, "cert-manager")
+	o.DNS01.AuthoritativePort = cmp.Or(o.DNS01.AuthoritativePort, 53)
+	o.HTTP01.Listen, o.HTTP01.CheckPort, o.HTTP01.Settle = cmp.Or(o.HTTP01.Listen, ":8089"), cmp.Or(o.HTTP01.CheckPort, 80), cmp.Or(o.HTTP01.Settle, 5*time.Second)
+	o.OrderTimeout, o.CleanupTimeout = cmp.Or(o.OrderTimeout, time.Hour), cmp.Or(o.CleanupTimeout, 10*time.Minute)
+	o.RetryFailedAfter, o.CARotationWindow = cmp.Or(o.RetryFailedAfter, time.Hour), cmp.Or(o.CARotationWindow, time.Hour)
+	if o.Dial == nil {
+		o.Dial = (&net.Dialer{Timeout: 10 * time.Second}).DialContext
+	}
+	return o
+}
+
+func (o Options) config() (config.Config, error) {
+	o = o.withDefaults()
+	if len(o.Namespaces) == 0 {
+		o.LeaseNamespace = cmp.Or(o.LeaseNamespace, "kube-system")
+	}
+	providers, err := o.settledProviders()
+	return config.Config{
+		Features:   validate.Features{Providers: providers, GatewayAPI: o.GatewayAPI},
+		Namespaces: o.Namespaces, ClusterResourceNamespace: o.ClusterResourceNamespace, LeaseNamespace: o.LeaseNamespace,
+		DefaultIssuer:   api.IssuerRef{Name: o.DefaultIssuerName, Kind: o.DefaultIssuerKind, Group: o.DefaultIssuerGroup},
+		OwnerReferences: o.OwnerReferences, Admission: !o.DisableAdmission, Approve: !o.DisableApprover, ApproveSigners: o.ApproveSigners,
+		CAInjection: !o.DisableCAInjection && len(o.Namespaces) == 0, AmbientCredentials: !o.DisableAmbientCredentials,
+		Dial:     o.Dial,
+		Resolver: lookup.Resolver{Servers: o.DNS01.Nameservers, RecursiveOnly: o.DNS01.RecursiveOnly, AuthoritativePort: o.DNS01.AuthoritativePort, Dial: o.Dial},
+		HTTP01: config.HTTP01{
+			SolverImage: o.HTTP01.SolverImage, Listen: o.HTTP01.Listen, AdvertiseIP: o.HTTP01.AdvertiseIP, PathType: networkingv1.PathType(o.HTTP01.PathType),
+			Nameservers: o.HTTP01.Nameservers, CheckPort: o.HTTP01.CheckPort, Settle: o.HTTP01.Settle,
+		},
+		OrderTimeout: o.OrderTimeout, CleanupTimeout: o.CleanupTimeout, RetryFailedAfter: o.RetryFailedAfter, CARotationWindow: o.CARotationWindow,
+	}, errors.Join(err, o.check())
+}
+
+func (o Options) settledProviders() ([]dns01.Provider, error) {
+	providers := slices.Clone(o.Providers)
+	for _, entry := range o.DNS01.Settle {
+		name, value, _ := strings.Cut(entry, "=")
+		i := slices.IndexFunc(providers, func(p dns01.Provider) bool { return p.Name == name })
+		settle, err := time.ParseDuration(value)
+		if i < 0 || err != nil || settle < 0 {
+			return nil, fmt.Errorf("--certs-dns01-settle: %q must be a DNS provider's name and a duration, as in route53=20s", entry)
+		}
+		providers[i].Settle = settle
+	}
+	return providers, nil
+}
+
+func (o Options) check() error {
+	var errs []error
+	require := func(ok bool, flag, rule string) {
+		if !ok {
+			errs = append(errs, fmt.Errorf("--certs-%s must be %s", flag, rule))
+		}
+	}
+	servers := func(list []string) bool {
+		return !slices.ContainsFunc(list, func(s string) bool { _, err := lookup.Address(s); return err != nil })
+	}
+	_, port, err := net.SplitHostPort(o.HTTP01.Listen)
+	require(err == nil && port != "" && port != "0", "http01-listen", "[HOST]:PORT")
+	require(o.HTTP01.AdvertiseIP == "" || net.ParseIP(o.HTTP01.AdvertiseIP) != nil, "http01-advertise-ip", "an IP address")
+	require(slices.Contains([]string{"", "Exact", "Prefix", "ImplementationSpecific"}, o.HTTP01.PathType), "http01-path-type", "Exact, Prefix or ImplementationSpecific")
+	require(servers(o.DNS01.Nameservers), "dns01-nameservers", "a list of HOST[:PORT]")
+	require(servers(o.HTTP01.Nameservers), "http01-nameservers", "a list of HOST[:PORT]")
+	require(len(validation.IsValidPortNum(o.HTTP01.CheckPort)) == 0, "http01-check-port", "a port")
+	require(len(validation.IsValidPortNum(o.DNS01.AuthoritativePort)) == 0, "dns01-authoritative-port", "a port")
+	require(len(validation.IsDNS1123Label(o.ClusterResourceNamespace)) == 0, "cluster-resource-namespace", "a namespace's name")
+	require(o.OrderTimeout > 0, "order-timeout", "positive")
+	require(o.CleanupTimeout > 0, "cleanup-timeout", "positive")
+	require(o.RetryFailedAfter >= time.Second, "retry-failed-after", "at least 1s")
+	require(o.CARotationWindow > 0, "ca-rotation-window", "positive")
+	return errors.Join(errs...)
+}
