@@ -33,6 +33,7 @@ var benchmarks = []benchmark{
 	{"scan", "memory of a scan of 20,000 Pods", scanBenchmark},
 	{"cache", "memory and read time of cached objects, beside controller-runtime", cacheBenchmark},
 	{"reconcile", "time and writes to bring custom resources to Ready, beside controller-runtime", reconcileBenchmark},
+	{"certs", "time, memory and writes to issue certificates, by ACME and self-signed", certsBenchmark},
 }
 
 func main() {
