@@ -173,12 +173,13 @@ func (c *Client) List(ctx context.Context, r Ref, labels, fields string) ([]json
 
 // Patch sends a patch and returns the object as stored. An apply is forced.
 func (c *Client) Patch(ctx context.Context, r Ref, kind types.PatchType, manager string, body []byte) ([]byte, error) {
-	request := c.request("PATCH", r).SetHeader("Content-Type", string(kind)).Param("fieldManager", manager).Body(body)
+	request := c.request("PATCH", r).SetHeader("Content-Type", string(kind)).Param("fieldManager", manager)
 	if kind == types.ApplyPatchType {
+		body = ApplyBody(body)
 		// An apply refuses unknown fields anyway. Validation would only parse the body again, for repeated keys.
 		request.Param("force", "true").Param("fieldValidation", "Ignore")
 	}
-	return c.write(ctx, request, r, body)
+	return c.write(ctx, request.Body(body), r, body)
 }
 
 // Create posts an object, or the payload of a subresource.

@@ -19,6 +19,7 @@ import (
 	"github.com/pintle-dev/pintle/internal/admission"
 	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/internal/kinds"
+	"github.com/pintle-dev/pintle/internal/kube"
 	"github.com/pintle-dev/pintle/internal/report"
 )
 
@@ -209,7 +210,7 @@ func (r *reporter) write(ctx context.Context, api metadata.ResourceInterface, p 
 	}
 	p.Metadata.Annotations[digestAnnotation] = digest
 	if content, err = json.Marshal(p); err == nil {
-		_, err = api.Patch(ctx, r.name, types.ApplyPatchType, content, metav1.PatchOptions{FieldManager: r.app, Force: new(true)})
+		_, err = api.Patch(ctx, r.name, types.ApplyPatchType, kube.ApplyBody(content), metav1.PatchOptions{FieldManager: r.app, Force: new(true)})
 	}
 	if err != nil && !apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
 		return fmt.Errorf("writing %s %s/%s: %w", p.Kind, p.Metadata.Namespace, r.name, err)
