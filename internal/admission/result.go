@@ -205,6 +205,9 @@ func (r *Result) rewrite(f func(string) string) {
 	}
 	for i := range r.Decisions {
 		d := &r.Decisions[i]
+		if d.Why != "" {
+			d.Why = f(d.Why)
+		}
 		for j := range d.Findings {
 			violation(&d.Findings[j].Violation)
 		}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/discovery/cached/memory"
 	"k8s.io/client-go/dynamic"
@@ -20,8 +21,9 @@ import (
 	"k8s.io/client-go/restmapper"
 
 	"github.com/pintle-dev/pintle/internal/decl"
+	"github.com/pintle-dev/pintle/internal/kinds"
+	"github.com/pintle-dev/pintle/internal/kube"
 	"github.com/pintle-dev/pintle/internal/objfile"
-	"github.com/pintle-dev/pintle/internal/redact"
 	"github.com/pintle-dev/pintle/internal/term"
 )
 
@@ -91,6 +93,9 @@ func (a *Applier) Apply(ctx context.Context, document []byte) (*unstructured.Uns
 		return err == nil || !strings.Contains(err.Error(), `serviceaccount "default" not found`), nil
 	})
 	a.newCRD = a.newCRD || object.GetKind() == "CustomResourceDefinition"
+	if object.GetKind() == "Secret" {
+		err = kube.HideSecret(err, kube.Ref{Resource: kinds.Resource{Version: "v1", Kind: "Secret", Plural: "secrets"}}, document)
+	}
 	return stored, cmp.Or(err, ctx.Err())
 }
 
@@ -116,7 +121,11 @@ func (a *Applier) write(ctx context.Context, object *unstructured.Unstructured) 
 		return resource.Create(ctx, object, metav1.CreateOptions{FieldManager: manager})
 	}
 	object.SetManagedFields(nil)
-	return resource.Apply(ctx, object.GetName(), object, metav1.ApplyOptions{FieldManager: manager, Force: true})
+	body, err := object.MarshalJSON()
+	if err != nil {
+		return nil, err
+	}
+	return resource.Patch(ctx, object.GetName(), types.ApplyPatchType, kube.ApplyBody(body), metav1.PatchOptions{FieldManager: manager, Force: new(true)})
 }
 
 // ApplySamples applies each document and prints one verdict for it. It returns how many the
@@ -146,11 +155,7 @@ func ApplySamples(ctx context.Context, applier *Applier, feed *Feed, documents [
 			feed.printer.Result(subject, result)
 			continue
 		}
-		reason := err.Error()
-		if d.Kind == "Secret" {
-			reason = redact.Secrets(d.JSON).Replace(reason)
-		}
-		feed.printer.Entry("rejected", subject+" by the API server: "+reason)
+		feed.printer.Entry("rejected", subject+" by the API server: "+err.Error())
 		rejected++
 	}
 	return rejected

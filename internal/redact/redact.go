@@ -4,7 +4,9 @@ package redact
 import (
 	"cmp"
 	"encoding/base64"
+	"encoding/hex"
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,8 +24,8 @@ const Mask = "***"
 // shortest is the length below which a value is too common to look for in a sentence.
 const shortest = 4
 
-// Secrets returns a replacer that hides the values of the given JSON Secrets, plain,
-// quoted or in base64. Handlers may put them in a message or an error by accident.
+// Secrets returns a replacer that hides the values of the given JSON Secrets, plain, quoted,
+// in base64 or as %v and %x print bytes. Handlers may put them in a message or an error by accident.
 func Secrets(documents ...[]byte) *strings.Replacer {
 	var values []string
 	add := func(v string) {
@@ -35,19 +37,23 @@ func Secrets(documents ...[]byte) *strings.Replacer {
 			Metadata struct {
 				Annotations map[string]string `json:"annotations"`
 			} `json:"metadata"`
-			Data       map[string]string `json:"data"`
-			StringData map[string]string `json:"stringData"`
+			Data       map[string]codec.Raw `json:"data"`
+			StringData map[string]codec.Raw `json:"stringData"`
 		}
 		// What decodes before an error is still worth hiding.
 		_ = codec.Unmarshal(document, &secret, codec.Options{})
-		for _, encoded := range secret.Data {
+		for _, value := range secret.Data {
+			encoded := textOf(value)
 			if plain, err := base64.StdEncoding.DecodeString(encoded); err != nil || len(plain) >= shortest {
 				add(encoded)
 				add(string(plain))
+				if err == nil {
+					values = append(values, strings.Trim(fmt.Sprint(plain), "[]"), hex.EncodeToString(plain))
+				}
 			}
 		}
-		for _, plain := range secret.StringData {
-			add(plain)
+		for _, value := range secret.StringData {
+			add(textOf(value))
 		}
 		add(secret.Metadata.Annotations[corev1.LastAppliedConfigAnnotation])
 	}
@@ -59,6 +65,14 @@ func Secrets(documents ...[]byte) *strings.Replacer {
 		}
 	}
 	return strings.NewReplacer(pairs...)
+}
+
+// textOf also takes a value that lacks its quotes, such as a PIN: the API server's complaint repeats it.
+func textOf(value codec.Raw) (text string) {
+	if json.Unmarshal(value, &text) != nil {
+		return string(value)
+	}
+	return text
 }
 
 var hiddenPaths = []string{
