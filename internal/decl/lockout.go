@@ -29,18 +29,30 @@ func (r *Rule) optedIn(in Install) []string {
 
 // lockoutGuards returns the terms that keep a stopped app from blocking its own start.
 func (r *Rule) lockoutGuards(in Install) Filter {
+	var guards Filter
 	if r.HasNamespace() {
 		wanted := r.optedIn(in)
 		leftOut := slices.DeleteFunc(r.systemNamespaces(in), func(ns string) bool { return slices.Contains(wanted, ns) })
-		if len(leftOut) == 0 {
-			return nil
+		if len(leftOut) > 0 {
+			guards = Filter{{Subject: Namespace, Values: leftOut, Negate: true}}
 		}
-		return Filter{{Subject: Namespace, Values: leftOut, Negate: true}}
 	}
-	// No selector exempts a cluster-scoped kind, so these go by who asks.
-	if r.FailOpen || slices.Contains(r.Operations, Connect) {
-		return nil
+	if byRequester := r.requesterGuards(in); len(byRequester) > 0 && !slices.Contains(r.Operations, Connect) && r.canBlock() {
+		guards = append(guards, byRequester...)
 	}
+	return guards
+}
+
+// canBlock reports whether the rule, or one that shares its webhook entry, does not fail open.
+func (r *Rule) canBlock() bool {
+	return !r.FailOpen || slices.ContainsFunc(r.Capability.App.Rules, func(other *Rule) bool {
+		return other.FailsClosed() && other.Lane() == r.Lane() && other.Resource == r.Resource && other.Subresource == r.Subresource
+	})
+}
+
+// requesterGuards leaves out, by who asks, the vital writes that no namespace selector can.
+func (r *Rule) requesterGuards(in Install) Filter {
+	apiServer := Term{Subject: User, Values: []string{"system:apiserver"}, Negate: true}
 	switch r.Resource.String() {
 	case "nodes", "csinodes.storage.k8s.io":
 		return Filter{
@@ -48,7 +60,12 @@ func (r *Rule) lockoutGuards(in Install) Filter {
 			{Subject: User, Values: []string{"system:serviceaccount:kube-system:node-controller", "system:kube-controller-manager"}, Negate: true},
 		}
 	case "customresourcedefinitions.apiextensions.k8s.io", "apiservices.apiregistration.k8s.io":
-		return Filter{{Subject: Group, Values: []string{"system:serviceaccounts:" + in.Namespace}, Negate: true}}
+		return Filter{{Subject: Group, Values: []string{"system:serviceaccounts:" + in.Namespace}, Negate: true}, apiServer}
+	case "endpoints", "endpointslices.discovery.k8s.io", // those of default/kubernetes are how Pods reach the API server
+		"clusterroles.rbac.authorization.k8s.io", "clusterrolebindings.rbac.authorization.k8s.io", "priorityclasses.scheduling.k8s.io",
+		"flowschemas.flowcontrol.apiserver.k8s.io", "prioritylevelconfigurations.flowcontrol.apiserver.k8s.io",
+		"ipaddresses.networking.k8s.io", "servicecidrs.networking.k8s.io": // it is not ready until it has written its own
+		return Filter{apiServer}
 	}
 	return nil
 }

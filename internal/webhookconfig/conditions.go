@@ -10,10 +10,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/pintle-dev/pintle/internal/decl"
+	"github.com/pintle-dev/pintle/internal/kinds"
 )
 
 // maxExpression keeps a condition well inside the API server's limits on size and cost.
-// Past it the condition is left out, and the app filters alone.
+// Past it only the guards against a lockout are kept, and the app filters alone.
 const maxExpression = 24 << 10
 
 // matchConditions returns CEL that is true when any rule of the entry may match.
@@ -31,9 +32,17 @@ func (e *entry) matchConditions(namespaces, objects terms) []admissionv1.MatchCo
 	}
 	expression := strings.Join(alternatives, " ||\n")
 	if len(expression) > maxExpression {
-		return nil
+		if expression = strings.Join(requestClauses(e.sharedGuards(), namespaces), " && "); expression == "" {
+			return nil
+		}
 	}
 	return []admissionv1.MatchCondition{{Name: "some-rule-matches", Expression: expression}}
+}
+
+// sharedGuards returns a rule that drops only the requesters whom every rule of the entry drops.
+func (e *entry) sharedGuards() boundRule {
+	byRequester := slices.Concat(e.common(decl.User), e.common(decl.Group))
+	return boundRule{e.rules[0].Rule, decl.Filter(slices.DeleteFunc(byRequester, func(t decl.Term) bool { return !t.Negate }))}
 }
 
 // The API server leaves empty strings and lists out of the request, and reading an absent field is an error.
@@ -64,8 +73,12 @@ func requestClauses(r boundRule, namespaces terms) []string {
 	for _, t := range r.filter {
 		switch t.Subject {
 		case decl.Namespace:
+			namespace := celNamespace
+			if r.Resource == kinds.Namespaces { // a request names no namespace for one whose name is generated
+				namespace = celName(t)
+			}
 			if !namespaces.imply(t) {
-				clauses = append(clauses, negated(t, names(celNamespace, t)))
+				clauses = append(clauses, negated(t, names(namespace, t)))
 			}
 		case decl.User:
 			clauses = append(clauses, negated(t, names(celUser, t)))
