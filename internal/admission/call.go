@@ -11,9 +11,11 @@ import (
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/pintle-dev/pintle/internal/codec"
 	"github.com/pintle-dev/pintle/internal/decl"
+	"github.com/pintle-dev/pintle/internal/kinds"
 )
 
 // call implements decl.Call for one run of one handler.
@@ -76,6 +78,10 @@ func (c *call) Audit(key, value string) {
 }
 
 func (c *call) NamespaceLabel(key string) (string, bool) {
+	if self, ok := c.object.(metav1.Object); ok && c.rule.Resource == kinds.Namespaces {
+		value, found := self.GetLabels()[key]
+		return value, found
+	}
 	if !c.rule.filter.Has(decl.NamespaceLabel) {
 		c.Fail(errors.New("it reads a label of the namespace, which takes a filter on namespace labels"))
 		return "", false
@@ -117,6 +123,7 @@ type outcome struct {
 	warnings   []string
 	audit      map[string]string
 	readUser   bool
+	readOld    bool
 	skipped    string
 	err        error
 	stack      string
@@ -157,6 +164,7 @@ func (c *call) run(ctx context.Context) (o outcome) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		o.warnings, o.audit, o.readUser, o.skipped = c.warnings, maps.Clone(c.audit), c.readUser, c.skipped
+		o.readOld = c.old != nil
 		if c.failure != nil {
 			o.violations, o.err = nil, c.failure
 		}

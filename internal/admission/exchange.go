@@ -9,6 +9,7 @@ import (
 
 	"github.com/pintle-dev/pintle/internal/codec"
 	"github.com/pintle-dev/pintle/internal/decl"
+	"github.com/pintle-dev/pintle/internal/kinds"
 	"github.com/pintle-dev/pintle/internal/kube"
 	"github.com/pintle-dev/pintle/internal/redact"
 )
@@ -121,6 +122,9 @@ func newExchange(e *Engine, lane decl.Lane, request *Request) *exchange {
 		}
 	} else if request.early.object != nil {
 		x.object.decoded = []decoded{request.early}
+	}
+	if request.Namespace == "" && request.Resource == kinds.Namespaces.GVR() { // its name is generated
+		x.result.Summary.Namespace = request.Name
 	}
 	if request.Subresource == "eviction" && evictionIsDryRun(request.Object) {
 		x.result.Summary.DryRun = true

@@ -7,6 +7,7 @@ import (
 	"github.com/pintle-dev/pintle/internal/caches"
 	"github.com/pintle-dev/pintle/internal/codec"
 	"github.com/pintle-dev/pintle/internal/decl"
+	"github.com/pintle-dev/pintle/internal/kinds"
 )
 
 // matched is a rule that is to run, and its mode in this namespace.
@@ -78,6 +79,12 @@ func (x *exchange) unmet(ctx context.Context, r *rule, d *document) (*decl.Term,
 func (x *exchange) holds(ctx context.Context, r *rule, t *decl.Term, d *document) (bool, error) {
 	switch t.Subject {
 	case decl.Namespace:
+		if x.request.Namespace == "" && r.Resource == kinds.Namespaces {
+			// The API server names no namespace for one whose name it generates.
+			byName := *t
+			byName.Subject = decl.Name
+			return x.holds(ctx, r, &byName, d)
+		}
 		return t.Accepts(x.request.Namespace), nil
 	case decl.User:
 		return t.Accepts(x.request.User.Username), nil

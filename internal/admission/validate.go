@@ -78,26 +78,37 @@ func tolerate(now, before []decl.Violation) (fresh []decl.Violation, old []Findi
 // oldViolations returns what the rule has against the stored object, where that excuses an update.
 //
 // A rule about the state of an object is asked whether it would let the stored one be created.
+// If it compared the two objects, a violation must also show in an update that changes nothing.
 // A rule about the update itself, or about who makes it, would refuse every update in the same
 // words, so it excuses nothing but the removal of finalizers that it does not itself guard.
 func (x *exchange) oldViolations(ctx context.Context, m matched, now outcome) []decl.Violation {
 	if x.request.Operation != decl.Update || m.StrictUpdates {
 		return nil
 	}
-	summary := x.result.Summary
-	summary.DryRun = true
-	if !x.onlyRemovesFinalizers() {
-		aboutState := slices.Contains(m.Operations, decl.Create) && !now.readUser && !m.Filter.Has(decl.User, decl.Group)
-		if !aboutState || !x.passes(ctx, m.rule, &x.old) || !x.passes(ctx, m.rule, &x.object) {
+	unchanged := x.result.Summary
+	unchanged.DryRun = true
+	created := unchanged
+	created.Operation, created.Subresource = decl.Create, ""
+	ask := func(summary decl.Summary) []decl.Violation {
+		old, err := x.oldObject(m.form)
+		if err != nil || old == nil {
 			return nil
 		}
-		summary.Operation, summary.Subresource = decl.Create, ""
+		return x.run(env.WithDryRun(ctx), m, summary, old, false).violations
 	}
-	old, err := x.oldObject(m.form)
-	if err != nil || old == nil {
+	if x.onlyRemovesFinalizers() {
+		return ask(unchanged)
+	}
+	aboutState := slices.Contains(m.Operations, decl.Create) && !now.readUser && !m.Filter.Has(decl.User, decl.Group)
+	if !aboutState || !x.passes(ctx, m.rule, &x.old) || !x.passes(ctx, m.rule, &x.object) {
 		return nil
 	}
-	return x.run(env.WithDryRun(ctx), m, summary, old, false).violations
+	before := ask(created)
+	if now.readOld && len(before) > 0 {
+		standing := ask(unchanged)
+		before = slices.DeleteFunc(before, func(v decl.Violation) bool { return !slices.Contains(standing, v) })
+	}
+	return before
 }
 
 func (x *exchange) passes(ctx context.Context, r *rule, d *document) bool {
