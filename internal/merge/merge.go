@@ -1,11 +1,33 @@
 // Package merge lays a partial Go value over a whole one.
 package merge
 
-import "reflect"
+import (
+	"encoding"
+	"encoding/json"
+	"reflect"
+)
 
 // Into sets in dst whatever is not zero in src. Structs and maps merge member by member,
 // and lists of named things element by element; other values replace. dst may keep parts of src.
-func Into[T any](dst, src *T) { overlay(reflect.ValueOf(dst).Elem(), reflect.ValueOf(src).Elem()) }
+func Into[T any](dst, src *T) {
+	// The whole is never replaced, even if its type encodes itself.
+	overlayFields(reflect.ValueOf(dst).Elem(), reflect.ValueOf(src).Elem())
+}
+
+// overlayFields merges the fields of a struct that JSON can see.
+func overlayFields(dst, src reflect.Value) {
+	for i := range src.NumField() {
+		if field := src.Type().Field(i); field.IsExported() {
+			overlay(dst.Field(i), src.Field(i))
+		} else if isEmbeddedStruct(field) {
+			overlayFields(dst.Field(i), src.Field(i))
+		}
+	}
+}
+
+func isEmbeddedStruct(f reflect.StructField) bool {
+	return f.Anonymous && f.Type.Kind() == reflect.Struct
+}
 
 func overlay(dst, src reflect.Value) {
 	if src.IsZero() {
@@ -21,9 +43,7 @@ func overlay(dst, src reflect.Value) {
 	case reflect.Interface:
 		dst.Set(merged(dst.Elem(), src.Elem()))
 	case reflect.Struct:
-		for i := range src.NumField() {
-			overlay(dst.Field(i), src.Field(i))
-		}
+		overlayFields(dst, src)
 	case reflect.Map:
 		for key, value := range src.Seq2() {
 			if have := dst.MapIndex(key); have.IsValid() && !value.IsZero() {
@@ -43,7 +63,10 @@ func merged(dst, src reflect.Value) reflect.Value {
 	return result
 }
 
-var marshaler = reflect.TypeFor[interface{ MarshalJSON() ([]byte, error) }]()
+var (
+	marshaler     = reflect.TypeFor[json.Marshaler]()
+	textMarshaler = reflect.TypeFor[encoding.TextMarshaler]()
+)
 
 // mergeable is false for values that stand as one, such as a Quantity or a list of arguments.
 func mergeable(dst, src reflect.Value) bool {
@@ -53,13 +76,9 @@ func mergeable(dst, src reflect.Value) bool {
 	case reflect.Map:
 		return true
 	case reflect.Struct:
-		for field := range src.Type().Fields() {
-			if !field.IsExported() {
-				return false
-			}
-		}
 		_, unstructured := src.Type().FieldByName("Object")
-		return !reflect.PointerTo(src.Type()).Implements(marshaler) || unstructured && src.NumField() == 1
+		pointer := reflect.PointerTo(src.Type())
+		return !pointer.Implements(marshaler) && !pointer.Implements(textMarshaler) || unstructured && src.NumField() == 1
 	case reflect.Slice:
 		for _, element := range src.Seq2() {
 			if Name(element) == "" {
