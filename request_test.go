@@ -2,6 +2,7 @@ package pintle_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -79,6 +80,62 @@ func TestMergeUnstructured(t *testing.T) {
 	}, pintle.Resource{Group: "a.b", Version: "v1", Kind: "K", Plural: "ks"})
 	if got, want := fmt.Sprint(r.Object.Object["spec"]), "map[deep:map[kept:1 new:2] n:0 on:false parts:[map[name:a x:1 y:2] map[name:b]]]"; got != want {
 		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+type shared struct {
+	Owner string `json:"owner,omitempty"`
+	Zone  string `json:"zone,omitempty"`
+}
+
+type withPrivateFields struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata"`
+	Spec              struct {
+		shared `json:",inline"`
+		Size   int `json:"size,omitempty"`
+	} `json:"spec"`
+}
+
+func TestMergeKeepsTheRestOfAStructWithUnexportedFields(t *testing.T) {
+	var whole, partial withPrivateFields
+	whole.Name, whole.Spec.Size, whole.Spec.Owner, partial.Spec.Zone = "w", 3, "ada", "north"
+	r := mutated(t, &whole, func(r *pintle.Request[withPrivateFields]) { r.Merge(partial) }, pintle.Resource{Group: "a.b", Version: "v1", Kind: "K", Plural: "ks"})
+	if got := fmt.Sprint(r.Object.Spec); got != "{{ada north} 3}" {
+		t.Errorf("got %s, %v", got, r.Violations)
+	}
+}
+
+func TestAnOldViolationDoesNotExcuseAChangeThatTheRuleRefuses(t *testing.T) {
+	app := pintle.New("app")
+	pintle.When[appsv1.Deployment](app.Capability("c")).On(pintle.Create, pintle.Update).
+		Validate("size", func(_ context.Context, r *pintle.Request[appsv1.Deployment]) error {
+			var denials []error
+			if old, n := r.Old(), *r.Object.Spec.Replicas; n > 10 && (old == nil || n > *old.Spec.Replicas) {
+				denials = append(denials, pintle.Deny("too many replicas"))
+			}
+			return errors.Join(append(denials, pintle.Deny("no owner"))...)
+		})
+	sized := func(n int32) *appsv1.Deployment {
+		return &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Name: "d"}, Spec: appsv1.DeploymentSpec{Replicas: &n}}
+	}
+	for replicas, want := range map[int32]string{11: "[]", 1000: "[c/size: too many replicas]"} {
+		if got := fmt.Sprint(pintletest.Admit(t, app, sized(replicas), pintletest.Updating(sized(12))).Violations); got != want {
+			t.Errorf("from 12 to %d: got %s, want %s", replicas, got, want)
+		}
+	}
+}
+
+func TestAMutatorThatOnlyASecondPassReachesIsNotCalledUnstable(t *testing.T) {
+	app := pintle.New("app")
+	set := func(key string) func(context.Context, *pintle.Request[corev1.Pod]) error {
+		return func(_ context.Context, r *pintle.Request[corev1.Pod]) error { r.SetLabel(key, "1"); return nil }
+	}
+	pods := pintle.When[corev1.Pod](app.Capability("c"))
+	pods.On(pintle.Create).Mutate("first", set("a"))
+	pods.WithLabel("a").On(pintle.Create).Mutate("second", set("b"))
+	if r := pintletest.Admit(t, app, samplePod()); r.Object.Labels["b"] != "" || !strings.Contains(fmt.Sprint(r.Warnings), "c/second matches only after") {
+		t.Errorf("got %v, %q", r.Object.Labels, r.Warnings)
 	}
 }
 

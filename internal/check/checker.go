@@ -161,7 +161,14 @@ func (c *Checker) mutateAgain(ctx context.Context, request *admission.Request, a
 		return err
 	}
 	for _, d := range second.Decisions {
-		if d.Outcome == admission.Changed && !slices.Contains(a.Unstable, d.Rule.ID) {
+		ranBefore := slices.ContainsFunc(a.Decisions, func(first admission.Decision) bool {
+			return first.Rule == d.Rule && first.Outcome != admission.Skipped
+		})
+		switch {
+		case d.Outcome != admission.Changed || slices.Contains(a.Unstable, d.Rule.ID):
+		case !ranBefore:
+			a.Warnings = append(a.Warnings, d.Rule.ID+" matches only after another mutator's edits, so it runs only if the API server calls again")
+		default:
 			a.Unstable = append(a.Unstable, d.Rule.ID)
 			a.Warnings = append(a.Warnings, fmt.Sprintf("%s is not idempotent: a second pass would %s", d.Rule.ID, admission.DescribePatch(d.Patch)))
 		}

@@ -3,6 +3,8 @@ package check
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -49,6 +51,9 @@ func overridden(op patch.Operation, file []byte) patch.Patch {
 // rebaseOne fits one operation to the file. after is the defaulted object with the operation done.
 func rebaseOne(op patch.Operation, after, file []byte) patch.Patch {
 	if _, exists := lookUp(file, op.Path); exists {
+		if op.Path == "/stringData" { // the mutators saw none, so theirs joins the file's
+			return memberByMember(op)
+		}
 		return patch.Patch{op}
 	}
 	if op.Op == "remove" {
@@ -70,7 +75,21 @@ func rebaseOne(op patch.Operation, after, file []byte) patch.Patch {
 	}
 }
 
-var unescape = strings.NewReplacer("~1", "/", "~0", "~").Replace
+func memberByMember(op patch.Operation) (each patch.Patch) {
+	var members map[string]json.RawMessage
+	if json.Unmarshal(op.Value, &members) != nil {
+		return patch.Patch{op}
+	}
+	for _, key := range slices.Sorted(maps.Keys(members)) {
+		each = append(each, patch.Operation{Op: "add", Path: op.Path + "/" + escape(key), Value: members[key]})
+	}
+	return each
+}
+
+var (
+	escape   = strings.NewReplacer("~", "~0", "/", "~1").Replace
+	unescape = strings.NewReplacer("~1", "/", "~0", "~").Replace
+)
 
 // lookUp follows a JSON pointer. A null counts as absent.
 func lookUp(value json.RawMessage, pointer string) (json.RawMessage, bool) {
