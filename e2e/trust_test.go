@@ -57,11 +57,10 @@ func startTrustProcess(t *testing.T, args ...string) *trustProcess {
 	testenv.Eventually(t, func() error {
 		for line := range bytes.Lines(trustMust(os.ReadFile(logPath))(t)) {
 			var entry struct {
-				Msg             string
-				Webhook, Health net.TCPAddr
+				Msg, Webhook, Health string
 			}
 			if json.Unmarshal(line, &entry) == nil && entry.Msg == "started" {
-				p.webhook, p.health = entry.Webhook.String(), entry.Health.String()
+				p.webhook, p.health = entry.Webhook, entry.Health
 				return nil
 			}
 		}

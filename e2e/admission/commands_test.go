@@ -49,6 +49,24 @@ func commandLineApp() *pintle.App {
 		r.SetAnnotation(corev1.LastAppliedConfigAnnotation, "applied-marker")
 		return nil
 	})
+	pintle.When[corev1.Secret](c).WithName("joined").On(pintle.Create).Mutate("join", func(_ context.Context, r *pintle.Request[corev1.Secret]) error {
+		r.Object.StringData = map[string]string{"user": "ada"}
+		return nil
+	})
+	secrets := pintle.When[corev1.Secret](c).WithName("printed").On(pintle.Create)
+	secrets.Validate("print", func(_ context.Context, r *pintle.Request[corev1.Secret]) error {
+		return pintle.Deny("%v or %[1]x", r.Object.Data["password"])
+	}).Validate("skip", func(_ context.Context, r *pintle.Request[corev1.Secret]) error {
+		r.Skip(string(r.Object.Data["password"]) + " is fine")
+		return nil
+	})
+	pintle.When[corev1.ConfigMap](app.Capability("maps", pintle.Namespaces("shop"))).WithLabel("reconciled").
+		Reconcile("wait", func(_ context.Context, r *pintle.Run[corev1.ConfigMap]) error {
+			if r.Object.Data["wait"] != "" {
+				return pintle.Wait("Asked", "it says so")
+			}
+			return nil
+		})
 	return app
 }
 
@@ -86,6 +104,8 @@ func TestCheck(t *testing.T) {
 		"no name yet":    {podYAML("generateName: grows", "a:1"), "", 0, []string{"c/append was skipped"}},
 		"secret":         {secret, "", 0, []string{"replacing ***", `/data/password = "***"`}},
 		"secret as JSON": {secret, "-o json", 0, []string{`{"op":"remove","path":"/stringData/password"}`, `"***"`}},
+		"secret's bytes": {strings.Replace(secret, "name: s", "name: printed", 1), "", 1, []string{"c/print: [***] or ***"}},
+		"stringData":     {strings.Replace(secret, "name: s", "name: joined", 1), "-o json", 0, []string{`"patch":[{"op":"add","path":"/stringData/user","value":"***"}]`}},
 		"escapes":        {podYAML(`name: "\e[2J\nallowed"`, "a:latest"), "", 1, []string{"denied   Pod shop/ [2J allowed"}},
 		"bad document":   {"a: [\n---\n" + podYAML("name: p", "a:latest"), "", 2, []string{"-:", "denied   Pod shop/p (-:3)"}},
 		"wrong type":     {"apiVersion: v1\nkind: Pod\nmetadata: {name: p}\nspec: {hostNetwork: maybe}\n", "", 2, []string{"-:1: Pod p: ", "spec.hostNetwork"}},
@@ -100,6 +120,21 @@ func TestCheck(t *testing.T) {
 				t.Errorf("%s: exit %d, want %d and %q in:\n%s", name, code, c.code, want, all)
 			}
 		}
+	}
+}
+
+func TestExplainMasksTheReasonForASkip(t *testing.T) {
+	t.Parallel()
+	stdout, stderr, _ := command(t, os.Args[0], "apiVersion: v1\nkind: Secret\nmetadata: {name: printed}\nstringData: {password: old-marker}\n", "explain", "-")
+	if all := stdout + stderr; strings.Contains(all, "marker") || !strings.Contains(all, "*** is fine") {
+		t.Errorf("got %s", all)
+	}
+}
+
+func TestRunRefusesANegativeLimit(t *testing.T) {
+	t.Parallel()
+	if _, stderr, code := command(t, os.Args[0], "", "run", "--kubeconfig", os.DevNull, "--max-review-bytes=-1"); code != 2 || !strings.Contains(stderr, "negative") {
+		t.Errorf("exit %d: %s", code, stderr)
 	}
 }
 
@@ -205,6 +240,24 @@ func TestDevOnANamedClusterAndAfterSIGKILL(t *testing.T) {
 	for lines.Scan() && !strings.HasPrefix(lines.Text(), "denied") {
 	}
 	if !strings.Contains(lines.Text(), "Pod default/p (create): c/no-latest") {
+		t.Errorf("got %q", lines.Text())
+	}
+
+	reconciled := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "m", Labels: map[string]string{"reconciled": ""}}, Data: map[string]string{"wait": "yes"}}
+	_, err = client.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "shop"}}, metav1.CreateOptions{})
+	maps := client.CoreV1().ConfigMaps("shop")
+	if err = errors.Join(err, errOf(maps.Create(t.Context(), reconciled, metav1.CreateOptions{}))); err != nil {
+		t.Fatal(err)
+	}
+	if lines.Scan(); lines.Text() != "waiting  ConfigMap shop/m: maps/wait: Asked: it says so" {
+		t.Errorf("got %q", lines.Text())
+	}
+	for _, reconciled.Data = range []map[string]string{{"wait": "still"}, nil} {
+		if _, err := maps.Update(t.Context(), reconciled, metav1.UpdateOptions{}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if lines.Scan(); lines.Text() != "ready    ConfigMap shop/m: maps/wait" {
 		t.Errorf("got %q", lines.Text())
 	}
 

@@ -76,14 +76,15 @@ func (f *devFlags) run(cmd *cobra.Command) (err error) {
 	feed := dev.NewFeed(term.NewPrinter(cmd.OutOrStdout()))
 	config := &f.options.Runner
 	config.Namespace, config.Ignored, config.Log = f.namespace, f.ignored, f.log
+	config.OnReconcile = feed.Reconciled
 	config.Admission = admission.Options{Trace: true, Observers: []func(*admission.Result){feed.Observe}}
 	session, err := dev.Start(ctx, f.app, f.options)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, session.Stop()) }()
-	feed.Follow(session)
 	fmt.Fprintf(cmd.OutOrStdout(), "export KUBECONFIG=%s\n", term.ShellQuote(kubeconfig))
+	feed.Follow(session)
 
 	applier, err := dev.NewApplier(f.options.Admin)
 	if err != nil {

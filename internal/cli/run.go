@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"os"
 
@@ -26,6 +27,9 @@ func runCommand(g *globals) *cobra.Command {
 			}
 			if err := config.CheckRole(); err != nil {
 				return badInput(err)
+			}
+			if config.Limits.MaxReviewBytes < 0 || config.Limits.MaxBytesInFlight < 0 {
+				return badInput(errors.New("--max-review-bytes and --max-bytes-in-flight cannot be negative"))
 			}
 			if cluster.kubeconfig != "" || os.Getenv("KUBECONFIG") != "" {
 				if config.REST, err = cluster.load(); err != nil {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/pintle-dev/pintle/internal/admission"
 	"github.com/pintle-dev/pintle/internal/decl"
+	"github.com/pintle-dev/pintle/internal/env"
 	"github.com/pintle-dev/pintle/internal/term"
 )
 
@@ -17,16 +18,51 @@ type Feed struct {
 	engine   *admission.Engine
 	wanted   func(decl.Summary) bool // the sample being applied, whose calls are printed as one
 	captured *admission.Result
+	last     map[reconcileKey]env.Reconciled
+	early    []env.Reconciled // from before Follow
 }
 
-// NewFeed returns a feed. Give its Observe to the engine.
-func NewFeed(printer *term.Printer) *Feed { return &Feed{printer: printer} }
+type reconcileKey struct{ controller, uid string }
+
+// NewFeed returns a feed. Give its Observe to the engine, and its Reconciled to the runner.
+func NewFeed(printer *term.Printer) *Feed {
+	return &Feed{printer: printer, last: map[reconcileKey]env.Reconciled{}}
+}
 
 // Follow starts printing the decisions of a session.
 func (f *Feed) Follow(s *Session) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.engine = s.Engine
+	for _, r := range f.early {
+		f.printReconciled(r)
+	}
+	f.early = nil
+}
+
+// Reconciled prints how a reconcile ended, unless the last one of that object ended the same way.
+func (f *Feed) Reconciled(r env.Reconciled) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	key := reconcileKey{r.Controller, r.UID}
+	switch {
+	case f.last[key] == r:
+	case f.engine == nil:
+		f.early = append(f.early, r)
+	default:
+		f.printReconciled(r)
+	}
+	f.last[key] = r
+}
+
+var reconcileVerdicts = map[string]string{"ok": "ready", "wait": "waiting", "stall": "stalled", "error": "failed"}
+
+func (f *Feed) printReconciled(r env.Reconciled) {
+	subject := term.Object(r.Kind, r.Namespace, r.Name) + ": " + r.Controller
+	if r.Outcome != "ok" {
+		subject += ": " + r.Reason + ": " + r.Message
+	}
+	f.printer.Entry(reconcileVerdicts[r.Outcome], subject)
 }
 
 // Observe takes one webhook call's result.

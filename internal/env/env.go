@@ -30,10 +30,19 @@ type Env struct {
 	Log       *slog.Logger
 	Linger    time.Duration // how long an unused informer stays; zero is its default
 	Metrics   prometheus.Registerer
+	// OnReconcile, if set, is told how each reconcile ended. It must not block.
+	OnReconcile func(Reconciled)
 
 	shared  sync.Map
 	mu      sync.Mutex
 	closers []func()
+}
+
+// Reconciled is how one reconcile of an object ended. Message holds no Secret's value.
+type Reconciled struct {
+	Controller, Kind, Namespace, Name, UID string
+	Outcome                                string // ok, wait, stall or error
+	Reason, Message                        string
 }
 
 // Shared returns the value kept under key, building it on first use. As with

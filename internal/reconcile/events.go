@@ -79,6 +79,12 @@ func (r *reconciler) send(ctx context.Context, event *corev1.Event) error {
 // announce records each failure, and otherwise only a change. A handler that keeps its own status
 // format records its own waits and stalls too.
 func (r *Run) announce(before, now report) {
+	if observe, item := r.reconciler.env.OnReconcile, r.subject.item; observe != nil {
+		observe(env.Reconciled{
+			Controller: r.reconciler.ID, Kind: item.Kind().Kind, Namespace: item.Namespace(), Name: item.Name(), UID: string(item.UID()),
+			Outcome: string(now.outcome), Reason: now.reason, Message: now.message,
+		})
+	}
 	switch {
 	case now.outcome == failed:
 		r.Event(corev1.EventTypeWarning, now.reason, now.message)

@@ -43,6 +43,8 @@ type Config struct {
 	Serving        serving.Settings
 	Limits         admission.Limits
 	Admission      admission.Options
+
+	OnReconcile func(env.Reconciled)
 }
 
 // Instance is one running replica.
@@ -90,7 +92,7 @@ func Start(ctx context.Context, app *decl.App, config Config) (*Instance, error)
 	in := &Instance{App: app, Install: install, Plan: plan, config: config, registry: prometheus.NewRegistry(), done: make(chan struct{})}
 	in.Env = &env.Env{
 		App: app.Name, Namespace: install.Namespace, Ignored: install.Ignored, REST: clientConfig(app, config.REST),
-		Log: cmp.Or(config.Log, slog.New(slog.NewJSONHandler(os.Stderr, nil))), Metrics: in.registry,
+		Log: cmp.Or(config.Log, slog.New(slog.NewJSONHandler(os.Stderr, nil))), Metrics: in.registry, OnReconcile: config.OnReconcile,
 	}
 	in.Engine = admission.New(app, in.Env, policy.Serve(app, in.Env, config.Admission))
 	in.router = in.newRouter()
@@ -125,8 +127,15 @@ func Start(ctx context.Context, app *decl.App, config Config) (*Instance, error)
 		<-in.done
 		return nil, err
 	}
-	in.Env.Log.Info("started", "app", app.Name, "namespace", install.Namespace, "webhook", in.WebhookAddr, "health", in.HealthAddr)
+	in.Env.Log.Info("started", "app", app.Name, "namespace", install.Namespace, "webhook", addressText(in.WebhookAddr), "health", addressText(in.HealthAddr))
 	return in, nil
+}
+
+func addressText(a net.Addr) string {
+	if a == nil {
+		return ""
+	}
+	return a.String()
 }
 
 // Done is closed once the instance has stopped.

@@ -31,7 +31,10 @@ func NewPrinter(out io.Writer) *Printer {
 	return &Printer{out: out, colour: isFile && term.IsTerminal(int(file.Fd())) && os.Getenv("NO_COLOR") == ""}
 }
 
-var colours = map[string]string{"allowed": "32", "changed": "33", "denied": "31", "rejected": "31"}
+var colours = map[string]string{
+	"allowed": "32", "changed": "33", "denied": "31", "rejected": "31",
+	"ready": "32", "waiting": "33", "stalled": "31", "failed": "31",
+}
 
 // Entry prints a verdict and its subject on one line, and the details beneath. Whatever
 // they hold stays text: control characters become spaces.
