@@ -188,6 +188,24 @@ func TestAConfinedHandleListsNoClusterScopedKind(t *testing.T) {
 	}
 }
 
+func TestFetchedObjectsHaveManagedFieldsOnlyOnRequest(t *testing.T) {
+	l := newLab(t)
+	readers := []*pintle.Reader[corev1.Secret]{
+		pintle.Reads[corev1.Secret](l.c), pintle.Reads[corev1.Secret](l.c, pintle.WithManagedFields()),
+		pintle.Reads[corev1.Secret](l.c, pintle.Live()), pintle.Reads[corev1.Secret](l.c, pintle.Live(), pintle.WithManagedFields()),
+	}
+	ctxOf := l.handlerContext()
+	l.start()
+	l.must(l.Apply(t, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: l.ns, Name: "s"}, StringData: map[string]string{"k": "v"}}))
+	for i, reader := range readers {
+		var list []*corev1.Secret
+		l.eventually("it is listed", func() bool { list, _ = reader.List(ctxOf()); return len(list) == 1 })
+		if s, err := reader.Get(ctxOf(), l.ns, "s"); err != nil || len(s.ManagedFields) != i%2 || len(list[0].ManagedFields) != i%2 {
+			t.Errorf("reader %d got %v, %v", i, s, err)
+		}
+	}
+}
+
 func TestAStallOnAnAbsentKindEndsWhenItIsServed(t *testing.T) {
 	l := newLab(t)
 	type Gizmo Widget

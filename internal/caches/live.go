@@ -11,15 +11,15 @@ import (
 	"github.com/pintle-dev/pintle/internal/kube"
 )
 
-// fetch reads the latest state, or with a version any state that is no older.
-// parse keeps managedFields only for a live handle that asks: the bodies that others fetch are shared.
-func (s Source) parse(raw []byte) (*informer.Item, error) {
-	if s.Handle.Live && s.Handle.ManagedFields {
+// Parse makes an item from the server's JSON.
+func Parse(raw []byte, managedFields bool) (*informer.Item, error) {
+	if managedFields {
 		return informer.ParseWholeItem(raw)
 	}
 	return informer.ParseItem(raw)
 }
 
+// fetch reads the latest state, or with a version any state that is no older.
 func (s Source) fetch(ctx context.Context, e *env.Env, namespace, name, version string) (*informer.Item, int, error) {
 	client, err := kube.For(e)
 	if err != nil {
@@ -29,7 +29,7 @@ func (s Source) fetch(ctx context.Context, e *env.Env, namespace, name, version 
 	if err != nil {
 		return nil, 0, err
 	}
-	item, err := s.parse(raw)
+	item, err := Parse(raw, s.Handle.ManagedFields)
 	return item, len(raw), err
 }
 
@@ -69,7 +69,7 @@ func (s Source) listLive(ctx context.Context, e *env.Env, query informer.Query) 
 			return nil, err
 		}
 		for _, raw := range objects {
-			item, err := s.parse(raw)
+			item, err := Parse(raw, s.Handle.ManagedFields)
 			if err != nil {
 				return nil, err
 			}

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/pintle-dev/pintle/informer"
+	"github.com/pintle-dev/pintle/internal/caches"
 	"github.com/pintle-dev/pintle/internal/codec"
 	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/internal/env"
@@ -108,7 +109,7 @@ func (w *watcher) relabelled(ctx context.Context, old *informer.Item) (*informer
 	} else if err != nil {
 		return nil, err
 	}
-	item, err := informer.ParseItem(raw)
+	item, err := caches.Parse(raw, w.ManagedFields)
 	if err != nil {
 		return nil, err
 	}
