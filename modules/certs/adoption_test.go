@@ -197,6 +197,9 @@ func TestClusterIssuersAndCAInjection(t *testing.T) {
 	w.apply("CustomResourceDefinition", "things.example.test", ` metadata: {name: things.example.test, annotations: {cert-manager.io/inject-ca-from: $NS/ca-leaf}}, spec: {group: example.test, scope: Cluster,
 		names: {kind: Thing, plural: things}, versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}],
 		conversion: {strategy: Webhook, webhook: {conversionReviewVersions: [v1], clientConfig: {service: {namespace: a, name: a}}}}}`)
+	w.apply("APIService", "v1.served.test", ` metadata: {name: v1.served.test, annotations: {cert-manager.io/inject-ca-from: $NS/ca-leaf}},
+		spec: {group: served.test, version: v1, groupPriorityMinimum: 1, versionPriority: 1, service: {namespace: a, name: a}}`)
+	await(w, "APIService", "v1.served.test", func(s *struct{ Spec struct{ CABundle []byte } }) bool { return len(s.Spec.CABundle) > 0 })
 	injected("ValidatingWebhookConfiguration", "by-certificate", root)
 	injected("MutatingWebhookConfiguration", "by-server", must(pki.ParseChain(cluster.Config.CAData))[0])
 	await(w, "CustomResourceDefinition", "things.example.test", func(d *apiextensionsv1.CustomResourceDefinition) bool {

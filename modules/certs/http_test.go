@@ -1,6 +1,9 @@
 package certs_test
 
 import (
+	"bytes"
+	"errors"
+	"net/http"
 	"os"
 	"os/exec"
 	"strings"
@@ -33,6 +36,41 @@ func TestTheSharedResponderNeedsNoPod_C17(t *testing.T) {
 	site.took("Ingress edge Exact")
 	w.tidy()
 	w.none("Ingress")
+}
+
+func TestAValidationThatARestartInterruptedIsRepeatedAtOnce(t *testing.T) {
+	w := newWorld(t)
+	w.publish(nil)
+	f := w.acme("{http01: {ingress: {}}}")
+	var down, failed atomic.Bool
+	f.intercept = func(_ http.ResponseWriter, r *http.Request) bool {
+		// The edge loses its backend as the CA is asked, and the app records nothing more until it is restarted.
+		if strings.HasPrefix(r.URL.Path, "/chalZ/") && down.CompareAndSwap(false, true) {
+			w.edge.sites.Delete(w.text("$ZONE"))
+		}
+		return false
+	}
+	f.rewrite = func(_ string, body []byte) []byte {
+		failed.CompareAndSwap(false, bytes.Contains(body, []byte(`"invalid"`)))
+		return body
+	}
+	var restarted atomic.Bool
+	w.beforeWrite = func() error {
+		if down.Load() && !restarted.Load() {
+			return errors.New("killed")
+		}
+		return nil
+	}
+	stop := w.start()
+	w.certify("web", "dnsNames: [$ZONE]")
+	w.eventually("the CA has failed the challenge", failed.Load)
+	stop()
+	restarted.Store(true)
+	w.publish(nil)
+	w.start()
+	w.ready("web", 1)
+	w.tidy()
+	f.placed(w, 2, 1)
 }
 
 func TestASolverPodAnswersUnderTheRestrictedStandard(t *testing.T) {

@@ -29,6 +29,9 @@ func TestMain(m *testing.M) {
 	}
 	// An ambient identity that no Issuer may use, and that keeps the SDK from looking for any other.
 	os.Setenv("AWS_EC2_METADATA_DISABLED", "true")
+	os.Setenv("AWS_CONFIG_FILE", os.DevNull)
+	os.Setenv("AWS_SHARED_CREDENTIALS_FILE", os.DevNull)
+	os.Unsetenv("AWS_PROFILE")
 	os.Setenv("AWS_ACCESS_KEY_ID", "ambient")
 	os.Setenv("AWS_SECRET_ACCESS_KEY", "ambient")
 	if name := os.Getenv(asApp); name != "" {

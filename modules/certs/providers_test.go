@@ -112,8 +112,10 @@ func TestRoute53(t *testing.T) {
 		check(t, solver.Present(t.Context(), env, record))
 	}
 	w.contains(strings.Join(w.txt(record.Name), ","), "by-token")
+	ambient := must(w.options.Providers[0].Parse([]byte(`{}`)))
+	env.Ambient = true
 	for range 2 {
-		check(t, solver.CleanUp(t.Context(), env, record))
+		check(t, ambient.CleanUp(t.Context(), env, record))
 	}
 	w.tidy()
 }

@@ -20,6 +20,9 @@ import (
 
 const finalizer = api.ACMEGroup + "/finalizer"
 
+// interrupted starts the reason of a Challenge that failed through no fault of its owner's. Its Order is placed again at once.
+const interrupted = "The shared responder was restarted during validation. "
+
 const (
 	// refreshEvery is how often a waiting Challenge reads its authorization and presents its record
 	// again. Another Challenge for the same authorization may have settled the one, or removed the other.
@@ -129,7 +132,7 @@ func (r *challengeRun) advance(ctx context.Context) error {
 		return lacking("its solver is not one of those of %s", r.spec.IssuerRef)
 	}
 	fresh := time.Since(r.pace.refreshed) > refreshEvery
-	if fresh || r.status.State == api.Processing {
+	if fresh || r.pace.accepted || r.status.State == api.Processing {
 		if err := r.poll(ctx, client); err != nil || r.status.State.Final() {
 			return err
 		}
@@ -152,9 +155,9 @@ func (r *challengeRun) advance(ctx context.Context) error {
 	if ready, err := r.selfCheck(ctx, proof); !ready {
 		return err
 	}
+	r.pace.accepted = true // even if the answer, or the record of it, is lost
 	if err := client.Accept(ctx, r.spec.URL); err != nil {
 		if !acme.Refused(err) {
-			r.pace.refreshed = time.Time{} // it may have got through
 			return err
 		}
 		// Some CAs refuse a second acceptance, such as that of a shared authorization.
@@ -183,6 +186,9 @@ func (r *challengeRun) poll(ctx context.Context, client *acme.Client) error {
 		if offer.URL == r.spec.URL && offer.Status != string(api.Pending) && !state.Final() {
 			r.status.State = api.Processing
 		}
+	}
+	if state == api.Invalid && r.status.Processing && !r.pace.accepted && r.spec.Solver.HTTP01 != nil && r.router.pods == nil {
+		reason = interrupted + reason
 	}
 	switch {
 	case state.Final():

@@ -57,6 +57,8 @@ type pace struct {
 	// refreshed is when a Challenge's authorization was last read, and visible when its self-check first passed.
 	refreshed, visible time.Time
 	cleanups           int
+	// accepted says that it was this process that asked the CA to validate.
+	accepted bool
 }
 
 // next returns how long to wait: as the other side asked, or else half as long again as last time.

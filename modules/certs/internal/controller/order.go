@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -49,9 +50,9 @@ func (m *module) order(ctx context.Context, run *pintle.Run[api.Order]) (err err
 		}
 	}
 	m.paces.forget(order.UID)
-	// A failed Challenge stays, to say why.
+	// A failed Challenge stays with a failed Order, to say why.
 	for _, challenge := range r.challenges {
-		if challenge.DeletionTimestamp == nil && !challenge.Status.State.Failed() {
+		if challenge.DeletionTimestamp == nil && (r.status.State == api.Valid || !challenge.Status.State.Failed()) {
 			if err := m.editChallenges.Delete(ctx, challenge); err != nil {
 				return err
 			}
@@ -225,6 +226,10 @@ func (r *orderRun) authorize(ctx context.Context) (done bool, err error) {
 		}
 		switch {
 		case a.InitialState == api.Valid, existing != nil && existing.Status.State == api.Valid:
+		case existing != nil && existing.Status.State.Failed() && strings.HasPrefix(existing.Status.Reason, interrupted):
+			*r.status, r.pace.began = api.OrderStatus{}, time.Time{}
+			r.run.RequeueAfter(firstWait)
+			return false, nil
 		case existing != nil && existing.Status.State.Failed():
 			r.fail(existing.Status.State, "the challenge for "+a.Name()+" failed: "+existing.Status.Reason)
 			return false, nil

@@ -1,0 +1,29 @@
+package certs_test
+
+import (
+	"io"
+	"strings"
+	"testing"
+
+	"github.com/spf13/pflag"
+
+	"github.com/pintle-dev/pintle"
+	"github.com/pintle-dev/pintle/modules/certs"
+)
+
+func TestABadOptionIsRefusedByItsFlag(t *testing.T) {
+	for _, argument := range []string{
+		"--certs-dns01-settle=azureDNS=5s", "--certs-dns01-settle=route53", "--certs-dns01-nameservers=a.test:dns", "--certs-http01-listen=8089",
+		"--certs-http01-advertise-ip=here", "--certs-http01-path-type=exact", "--certs-http01-check-port=70000", "--certs-order-timeout=-1s",
+		"--certs-cluster-resource-namespace=Cert_Manager",
+	} {
+		options, flags := certs.Options{Providers: allProviders()}, pflag.NewFlagSet("", pflag.ContinueOnError)
+		flags.SetOutput(io.Discard)
+		options.AddFlags(flags)
+		check(t, flags.Parse([]string{argument}))
+		flag, _, _ := strings.Cut(argument, "=")
+		if err := certs.Register(pintle.New("app"), options); err == nil || !strings.Contains(err.Error(), flag) {
+			t.Errorf("%s: got %v", argument, err)
+		}
+	}
+}
