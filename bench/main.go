@@ -32,6 +32,7 @@ var benchmarks = []benchmark{
 	{"exemptions", "the cost of an exempted request with 1,000 exemptions loaded", exemptionsBenchmark},
 	{"scan", "memory of a scan of 20,000 Pods", scanBenchmark},
 	{"cache", "memory and read time of cached objects, beside controller-runtime", cacheBenchmark},
+	{"secrets", "time, calls and memory of syncing Vault secrets, beside a plain loop", secretsBenchmark},
 	{"reconcile", "time and writes to bring custom resources to Ready, beside controller-runtime", reconcileBenchmark},
 	{"certs", "time, memory and writes to issue certificates, by ACME and self-signed", certsBenchmark},
 }

@@ -10,4 +10,5 @@ var modules = []struct {
 }{
 	{"podsecurity", podSecurity},
 	{"certs", certificates},
+	{"secrets", externalSecrets},
 }

@@ -1,0 +1,158 @@
+// Package api has External Secrets Operator's kinds, names and hashes.
+package api
+
+import (
+	"crypto/sha3"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// The API groups.
+const (
+	Group          = "external-secrets.io"
+	GeneratorGroup = "generators.external-secrets.io"
+)
+
+// The kinds of store.
+const (
+	KindStore        = "SecretStore"
+	KindClusterStore = "ClusterSecretStore"
+)
+
+// The marks that External Secrets Operator leaves.
+const (
+	ManagedLabel   = "reconcile.external-secrets.io/managed"
+	CreatedByLabel = "reconcile.external-secrets.io/created-by"
+	DataHash       = "reconcile.external-secrets.io/data-hash"
+	ForceSync      = "external-secrets.io/force-sync"
+	PushFinalizer  = "pushsecret.externalsecrets.io/finalizer"
+)
+
+// The annotations that this module adds to some targets.
+const (
+	// RefreshBy is when leased credentials must be replaced.
+	RefreshBy = "secrets.pintle.dev/refresh-by"
+	// RenderedHash is the hash of a generic target's content before the server's defaults.
+	RenderedHash = "secrets.pintle.dev/rendered-hash"
+)
+
+// Object is any of the kinds. Its spec stays JSON until it is parsed, so that
+// one bad field is reported on its own object and hides no other.
+type Object struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata"`
+	Spec              json.RawMessage `json:"spec,omitempty"`
+	Status            Status          `json:"status,omitzero"`
+}
+
+// The kinds.
+type (
+	// ExternalSecret fills one target from providers and generators.
+	ExternalSecret Object
+	// SecretStore names a provider for one namespace.
+	SecretStore Object
+	// ClusterSecretStore names a provider for many namespaces.
+	ClusterSecretStore Object
+	// ClusterExternalSecret makes an ExternalSecret in each of many namespaces.
+	ClusterExternalSecret Object
+	// PushSecret writes a Secret to providers.
+	PushSecret Object
+	// Password generates passwords.
+	Password Object
+	// UUID generates a UUID.
+	UUID Object
+	// SSHKey generates a key pair.
+	SSHKey Object
+	// VaultDynamicSecret asks Vault for credentials.
+	VaultDynamicSecret Object
+)
+
+// Kind is any of the kinds. Each converts to [Object].
+type Kind interface {
+	ExternalSecret | SecretStore | ClusterSecretStore | ClusterExternalSecret | PushSecret | Password | UUID | SSHKey | VaultDynamicSecret
+}
+
+// Status has the fields of every kind's status.
+type Status struct {
+	Conditions            []Condition  `json:"conditions,omitempty"`
+	RefreshTime           *metav1.Time `json:"refreshTime,omitempty"`
+	SyncedResourceVersion string       `json:"syncedResourceVersion,omitempty"`
+	Binding               *Named       `json:"binding,omitempty"`
+
+	Capabilities string `json:"capabilities,omitempty"`
+
+	ExternalSecretName    string            `json:"externalSecretName,omitempty"`
+	ProvisionedNamespaces []string          `json:"provisionedNamespaces,omitempty"`
+	FailedNamespaces      []FailedNamespace `json:"failedNamespaces,omitempty"`
+
+	// SyncedPushSecrets lists what was pushed, by store and then by remote key.
+	SyncedPushSecrets map[string]map[string]PushData `json:"syncedPushSecrets,omitempty"`
+}
+
+// Named refers to an object.
+type Named struct {
+	Name string `json:"name,omitempty"`
+}
+
+// FailedNamespace is where a ClusterExternalSecret could not make its ExternalSecret.
+type FailedNamespace struct {
+	Namespace string `json:"namespace"`
+	Reason    string `json:"reason,omitempty"`
+}
+
+// Condition has no observedGeneration, which the upstream CRDs would drop.
+type Condition struct {
+	Type               string       `json:"type"`
+	Status             string       `json:"status"`
+	Reason             string       `json:"reason,omitempty"`
+	Message            string       `json:"message,omitempty"`
+	LastTransitionTime *metav1.Time `json:"lastTransitionTime,omitempty"`
+}
+
+// Ready returns that condition, or the zero one.
+func (s *Status) Ready() Condition {
+	if i := slices.IndexFunc(s.Conditions, func(c Condition) bool { return c.Type == "Ready" }); i >= 0 {
+		return s.Conditions[i]
+	}
+	return Condition{}
+}
+
+// SetReady sets that condition. One with no reason gets no time, as a ClusterExternalSecret has neither.
+func (s *Status) SetReady(ready bool, reason, message string) {
+	const longest = 2000
+	before := s.Ready()
+	now := Condition{Type: "Ready", Status: "False", Reason: reason, Message: fmt.Sprintf("%.*s", longest, message), LastTransitionTime: before.LastTransitionTime}
+	if ready {
+		now.Status = "True"
+	}
+	if now.Status != before.Status && reason != "" {
+		now.LastTransitionTime = new(metav1.Now())
+	}
+	if now != before {
+		s.Conditions = append(slices.DeleteFunc(s.Conditions, func(c Condition) bool { return c.Type == "Ready" }), now)
+	}
+}
+
+// Hash is the digest of Go's %+v text of a value.
+func Hash[T any](value T) string {
+	sum := sha3.Sum224(fmt.Appendf(nil, "%+v", value))
+	return hex.EncodeToString(sum[:])
+}
+
+// SyncedVersion changes with an object's spec, labels and annotations.
+func SyncedVersion(meta *metav1.ObjectMeta) string {
+	return fmt.Sprintf("%d-%s", meta.Generation, Hash(struct{ annotations, labels map[string]string }{meta.Annotations, meta.Labels}))
+}
+
+// FieldManager names an ExternalSecret's writes.
+func FieldManager(name string) string {
+	const prefix, longest = "externalsecrets.external-secrets.io/", 27
+	if len(name) > longest {
+		return prefix + "sha3/" + Hash(name)
+	}
+	return prefix + name
+}

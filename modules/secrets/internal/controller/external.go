@@ -1,0 +1,321 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/pintle-dev/pintle"
+	"github.com/pintle-dev/pintle/modules/secrets/internal/api"
+	"github.com/pintle-dev/pintle/modules/secrets/internal/due"
+	"github.com/pintle-dev/pintle/modules/secrets/internal/keys"
+	"github.com/pintle-dev/pintle/modules/secrets/internal/render"
+	"github.com/pintle-dev/pintle/modules/secrets/internal/stores"
+)
+
+// cause is why a sync is needed.
+type cause string
+
+const (
+	noCause  cause = ""
+	first    cause = "it is new"
+	edited   cause = "it was edited"
+	damaged  cause = "its target is missing or was changed"
+	newInput cause = "a store, a credential or a template changed"
+	retry    cause = "the last sync failed"
+	periodic cause = "its refresh is due"
+)
+
+// A target that others keep changing is repaired repairBurst times at once, and then once in each repairEvery.
+const (
+	repairBurst = 12
+	repairEvery = 5 * time.Second
+)
+
+// errQueued ends a run that will be woken in its turn.
+var errQueued = errors.New("waiting for the store")
+
+// external is one run of an ExternalSecret.
+type external struct {
+	*sources
+	run     *pintle.Run[api.ExternalSecret]
+	spec    *api.ExternalSpec
+	status  *api.Status
+	record  *record
+	target  *target
+	version string
+	synced  bool // the providers were asked
+}
+
+func (k *controller) syncExternal(ctx context.Context, r *pintle.Run[api.ExternalSecret]) error {
+	o, start := r.Object, time.Now()
+	spec, problems := k.pool.External(o.Spec)
+	e := &external{sources: k.sourcesIn(o.Namespace), run: r, spec: spec, status: &o.Status, record: k.memory.of(o.UID), version: api.SyncedVersion(&o.ObjectMeta)}
+	err := problems.Err()
+	defer func() {
+		if !errors.Is(err, errQueued) {
+			k.gate.Leave(o.UID)
+		}
+	}()
+	if err == nil {
+		e.addExternal(ctx, spec)
+	} else if spec.Store.Name != "" {
+		e.addStore(ctx, spec.Store) // to leave another controller's object alone
+	}
+	if e.foreign {
+		k.memory.forget(o.UID)
+		return nil
+	}
+	if err == nil {
+		err = e.reconcile(ctx)
+	}
+	var outcome error
+	if err != nil && !errors.Is(err, errQueued) {
+		outcome = failed(ctx, r, e.status, e.record, e.noun()+"SyncedError", "UpdateFailed", err)
+	}
+	k.memory.measure(e.record, func(m *measures) {
+		m.namespace, m.name, m.ready = o.Namespace, o.Name, e.status.Ready().Status
+		if e.synced || outcome != nil {
+			m.calls, m.took = m.calls+1, time.Since(start)
+		}
+		if outcome != nil {
+			m.errors++
+		}
+	})
+	return outcome
+}
+
+func (e *external) noun() string {
+	if e.spec.Target.Manifest != nil {
+		return "Resource"
+	}
+	return "Secret"
+}
+
+func (e *external) reconcile(ctx context.Context) error {
+	e.target = e.newTarget(e.run.Object, e.spec, &e.record.target)
+	// A password that an earlier ExternalSecret of this name made once is not made again.
+	adopting := e.status.SyncedResourceVersion == "" && e.spec.Once() && e.spec.Generates()
+	wait := max(0, time.Until(e.record.repaidAt)) - (repairBurst-1)*repairEvery
+	found, err := e.target.inspect(ctx, adopting, wait <= 0)
+	if err != nil {
+		return err
+	}
+	if found.relabelled {
+		e.chargeRepair()
+	}
+	if !found.exists && e.spec.Target.CreationPolicy == api.Merge && e.target.generic {
+		e.run.RequeueAfter(15 * time.Second) // it has no label yet, so no watch will announce it
+	}
+	if adopting && found.adopted {
+		e.succeed(written)
+	}
+
+	why := e.cause(found)
+	switch {
+	case why == noCause:
+		if e.status.Ready().Status != "True" {
+			e.setReady(written)
+		}
+		e.record.failures, e.record.inputs = 0, e.sources.version()
+		e.schedule(found.refreshBy)
+		return nil
+	case why == damaged && wait > 0:
+		e.run.RequeueAfter(wait)
+		return fmt.Errorf("something else keeps changing the %s, so it is repaired only every %s", e.target, repairEvery)
+	case e.broken != nil || e.notReady != nil:
+		return cmp.Or(e.broken, e.notReady)
+	case e.pending:
+		return nil // the store's first status wakes it
+	}
+	urgent := (why == first || why == edited || why == damaged) && e.record.failures == 0
+	if !e.gate.Enter(e.run.Object.UID, e.lane(), urgent, e.run.Waker()) {
+		return errQueued
+	}
+	pintle.Logger(ctx).Debug("syncing", "because", string(why))
+	return e.sync(ctx, why, found)
+}
+
+func (e *external) chargeRepair() {
+	e.record.repaidAt = time.Now().Add(max(0, time.Until(e.record.repaidAt)) + repairEvery)
+}
+
+func (e *external) cause(found inspection) cause {
+	policy, wasMissing := e.spec.Target.CreationPolicy, strings.HasSuffix(e.status.Ready().Reason, string(absent))
+	valid := found.intact && !wasMissing || policy == api.Orphan || policy == api.None || policy == api.Merge && !found.exists && wasMissing
+	repeatable := !e.spec.Once() && !e.spec.Generates()
+	next := e.nextRefresh(found.refreshBy)
+	switch {
+	case e.status.SyncedResourceVersion == "":
+		return first
+	case e.status.SyncedResourceVersion != e.version && !e.spec.Once():
+		return edited
+	case !valid:
+		return damaged
+	case repeatable && e.status.Ready().Status != "True":
+		return retry
+	case repeatable && e.record.inputs != "" && e.record.inputs != e.sources.version():
+		return newInput
+	case !next.IsZero() && !next.After(time.Now()):
+		e.memory.measure(e.record, func(m *measures) { m.due = next })
+		return periodic
+	}
+	return noCause
+}
+
+// nextRefresh is zero for never. A lease that runs out does not wait for a window.
+func (e *external) nextRefresh(refreshBy time.Time) time.Time {
+	if e.spec.RefreshPolicy != api.Periodic || e.spec.Once() {
+		return time.Time{}
+	}
+	seed := string(e.run.Object.UID)
+	if e.spec.Generates() {
+		seed = "" // a password is never replaced early
+	}
+	next := due.After(e.record.lastSync(e.status.RefreshTime), e.spec.RefreshInterval.Value(), seed)
+	if now := time.Now(); !next.After(now) {
+		if again, blocked := due.Blocked(e.spec.SyncWindows, now); blocked {
+			next = again
+		}
+	}
+	if !refreshBy.IsZero() && refreshBy.Before(next) {
+		next = refreshBy
+		if soonest := e.record.synced.Add(time.Second); next.Before(soonest) {
+			next = soonest
+		}
+	}
+	return next
+}
+
+func (e *external) schedule(refreshBy time.Time) {
+	next := e.nextRefresh(refreshBy)
+	if !next.IsZero() {
+		e.run.RequeueAfter(time.Until(next))
+	}
+	e.memory.measure(e.record, func(m *measures) { m.due = next })
+}
+
+// result is how a sync ended, spelled as in the reason of the Ready condition.
+type result string
+
+const (
+	written result = "Synced"
+	deleted result = "Deleted"
+	absent  result = "Missing"
+)
+
+func (e *external) sync(ctx context.Context, why cause, found inspection) error {
+	start := time.Now()
+	since := start
+	if why == first || why == periodic {
+		since = start.Add(-min(stores.ShareFor, cmp.Or(e.spec.RefreshInterval.Value()/2, stores.ShareFor)))
+	}
+	e.synced = true
+	values, err := e.retrieve(ctx, e.spec, since, func(entry string) {
+		e.run.Event("MissingProviderSecret", "%s does not exist in the provider", entry)
+	})
+	if err != nil {
+		return err
+	}
+	var refreshBy time.Time
+	if e.life > 0 {
+		refreshBy = start.Add(e.life * 2 / 3)
+	}
+	ended, err := e.apply(ctx, values, why, found, refreshBy)
+	if err != nil {
+		return err
+	}
+	generation, _, _ := strings.Cut(e.status.SyncedResourceVersion, "-")
+	// The old target goes only once there is a new one.
+	if why != first && generation != fmt.Sprint(e.run.Object.Generation) && (found.exists || e.target.wrote) {
+		if err := e.target.removeFormer(ctx); err != nil {
+			return err
+		}
+	}
+	e.succeed(ended)
+	e.schedule(refreshBy)
+	return nil
+}
+
+func (e *external) apply(ctx context.Context, values keys.Values, why cause, found inspection, refreshBy time.Time) (result, error) {
+	t := e.spec.Target
+	switch {
+	case len(values) == 0 && t.DeletionPolicy == api.Delete:
+		if t.CreationPolicy != api.Owner {
+			return "", errors.New("the provider has no values, and deletionPolicy Delete needs creationPolicy Owner")
+		}
+		removed, err := e.target.remove(ctx)
+		if removed {
+			e.run.Event("Deleted", "the %s was deleted, since the provider has no values", e.target)
+		}
+		return deleted, err
+	case len(values) == 0 && t.DeletionPolicy == api.Retain, t.CreationPolicy == api.None:
+		return written, nil
+	case !found.exists && t.CreationPolicy == api.Merge:
+		return absent, nil
+	}
+	// Some functions give another result each time, so the same inputs are not rendered again.
+	from := api.Hash(fmt.Sprint(e.version, e.versions, refreshBy, values))
+	if found.intact && e.record.rendered == from {
+		return written, nil
+	}
+	content := &render.Result{Data: values, Labels: e.inherited(e.run.Object.Labels), Annotations: e.inherited(e.run.Object.Annotations)}
+	if t.Template != nil {
+		var err error
+		if content, err = render.Target(ctx, t.Template, values, e.sources, e.target.generic); err != nil {
+			return "", err
+		}
+	}
+	if !refreshBy.IsZero() {
+		content.Annotations[api.RefreshBy] = refreshBy.UTC().Format(time.RFC3339Nano)
+	}
+	if err := e.target.write(ctx, content, found.exists); err != nil {
+		return "", err
+	}
+	e.record.rendered = from
+	if e.target.wrote && why == damaged {
+		e.chargeRepair()
+	}
+	if e.target.wrote && why != first {
+		e.run.Event("Updated", "the %s was written: %s", e.target, why)
+	}
+	return written, nil
+}
+
+// inherited returns the labels or annotations that a target with no template gets.
+func (e *external) inherited(from map[string]string) map[string]string {
+	copied := map[string]string{}
+	for key, value := range from {
+		if !e.dropTracking || !isTracking(key) {
+			copied[key] = value
+		}
+	}
+	return copied
+}
+
+func isTracking(key string) bool {
+	switch domain, _, _ := strings.Cut(key, "/"); domain {
+	case "argocd.argoproj.io", "kustomize.toolkit.fluxcd.io", "helm.toolkit.fluxcd.io", "meta.helm.sh", "kubectl.kubernetes.io":
+		return true
+	}
+	return key == "app.kubernetes.io/instance" || key == "app.kubernetes.io/managed-by"
+}
+
+func (e *external) succeed(r result) {
+	now := time.Now()
+	e.record.failures, e.record.synced, e.record.inputs = 0, now, e.sources.version()
+	e.status.RefreshTime, e.status.SyncedResourceVersion = new(metav1.NewTime(now)), e.version
+	if r == written && e.spec.Target.CreationPolicy != api.None {
+		e.status.Binding = &api.Named{Name: e.target.name}
+	}
+	e.setReady(r)
+}
+
+func (e *external) setReady(r result) {
+	e.status.SetReady(true, e.noun()+string(r), strings.ToLower(e.noun()+" "+string(r)))
+}

@@ -1,0 +1,197 @@
+// Package layout shapes a target as External Secrets Operator does. It does no I/O.
+package layout
+
+import (
+	"cmp"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/pintle-dev/pintle/modules/secrets/internal/api"
+	"github.com/pintle-dev/pintle/modules/secrets/internal/render"
+)
+
+type (
+	object = unstructured.Unstructured
+	fields = map[string]any
+)
+
+// Target is one ExternalSecret's.
+type Target struct {
+	Owner *metav1.ObjectMeta
+	Spec  api.Target
+}
+
+// Name is the target's.
+func (t Target) Name() string { return cmp.Or(t.Spec.Name, t.Owner.Name) }
+
+// CreatedBy is the value of that label.
+func (t Target) CreatedBy() string { return api.Hash(t.Owner.Namespace + "/" + t.Owner.Name) }
+
+func (t Target) generic() bool { return t.Spec.Manifest != nil }
+
+// Blank returns an object with only its identity.
+func (t Target) Blank() *object {
+	kind := cmp.Or(t.Spec.Manifest, &metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"})
+	return &object{Object: fields{"apiVersion": kind.APIVersion, "kind": kind.Kind, "metadata": fields{"namespace": t.Owner.Namespace, "name": t.Name()}}}
+}
+
+func contentOf(o *object) fields {
+	content := maps.Clone(o.Object)
+	maps.DeleteFunc(content, func(name string, _ any) bool { return !render.IsContent(name) })
+	return content
+}
+
+// DigestOf hashes some keys of a Secret, or for nil all of the target's content.
+func (t Target) DigestOf(o *object, keys []string) string {
+	if t.generic() {
+		content := contentOf(o)
+		if len(content) == 1 && (content["spec"] != nil || content["data"] != nil) {
+			return api.Hash(slices.Collect(maps.Values(content))[0])
+		}
+		return api.Hash(content)
+	}
+	encoded, _ := o.Object["data"].(fields)
+	data := make(map[string][]byte, len(encoded))
+	for key, value := range encoded {
+		if keys == nil || slices.Contains(keys, key) {
+			text, _ := value.(string)
+			data[key], _ = base64.StdEncoding.DecodeString(text) // the API server stores nothing else
+		}
+	}
+	return api.Hash(data)
+}
+
+// Stamped reports whether the object has the managed label, and the hash of what it holds.
+func (t Target) Stamped(o *object) bool {
+	return o.GetLabels()[api.ManagedLabel] == "true" && o.GetAnnotations()[api.DataHash] == t.DigestOf(o, nil)
+}
+
+// RefreshBy is zero for a target with no lease.
+func RefreshBy(o metav1.Object) time.Time {
+	when, _ := time.Parse(time.RFC3339, o.GetAnnotations()[api.RefreshBy])
+	return when
+}
+
+func isExternalSecret(ref *metav1.OwnerReference) bool {
+	return ref.Kind == "ExternalSecret" && strings.HasPrefix(ref.APIVersion, api.Group+"/")
+}
+
+func (t Target) isOwner(ref metav1.OwnerReference) bool {
+	return isExternalSecret(&ref) && ref.Name == t.Owner.Name
+}
+
+// CheckOwner refuses an object that is another's. known says that it was written for this ExternalSecret before.
+func (t Target) CheckOwner(o *object, known bool) error {
+	switch ref := metav1.GetControllerOf(o); {
+	case ref != nil && t.isOwner(*ref):
+	case ref != nil && (isExternalSecret(ref) || t.Spec.CreationPolicy == api.Owner):
+		return fmt.Errorf("the %s %s is controlled by the %s %s", o.GetKind(), o.GetName(), ref.Kind, ref.Name)
+	case t.generic() && !t.Spec.Merges() && !known && o.GetLabels()[api.ManagedLabel] != "true" && t.managed(o) == nil:
+		return fmt.Errorf("the %s %s exists, and no ExternalSecret made it: delete it, or use creationPolicy Merge", o.GetKind(), o.GetName())
+	}
+	return nil
+}
+
+// managed returns the names that managedFields gives to this ExternalSecret under a path.
+func (t Target) managed(o *object, path ...string) (names []string) {
+	for _, entry := range o.GetManagedFields() {
+		var set fields
+		if entry.Manager != api.FieldManager(t.Owner.Name) || entry.FieldsV1 == nil || json.Unmarshal(entry.FieldsV1.GetRawBytes(), &set) != nil {
+			continue
+		}
+		for _, step := range path {
+			set, _ = set["f:"+step].(fields)
+		}
+		for member := range set {
+			if name, isField := strings.CutPrefix(member, "f:"); isField {
+				names = append(names, name)
+			}
+		}
+	}
+	return names
+}
+
+// OwnKeys returns the keys that this ExternalSecret wrote.
+func (t Target) OwnKeys(o *object) []string { return t.managed(o, t.dataPath()...) }
+
+// WroteBefore reports whether an ExternalSecret of this name filled the object.
+func (t Target) WroteBefore(o *object) bool {
+	return o.GetLabels()[api.ManagedLabel] == "true" && len(t.OwnKeys(o))+len(t.managed(o, "spec")) > 0
+}
+
+func (t Target) dataPath() []string {
+	if m := t.Spec.Manifest; m != nil && t.Spec.Template == nil && (m.Kind != "ConfigMap" || m.APIVersion != "v1") {
+		return []string{"spec", "data"}
+	}
+	return []string{"data"}
+}
+
+// Stamp sets the labels, the owner and the hash.
+func (t Target) Stamp(o *object) {
+	labels, owners := o.GetLabels(), o.GetOwnerReferences()
+	labels = with(labels, api.ManagedLabel, "true")
+	ref := metav1.OwnerReference{
+		APIVersion: api.Group + "/v1", Kind: "ExternalSecret", Name: t.Owner.Name, UID: t.Owner.UID, Controller: new(true), BlockOwnerDeletion: new(true),
+	}
+	switch i := slices.IndexFunc(owners, t.isOwner); {
+	case t.Spec.CreationPolicy != api.Owner:
+		delete(labels, api.CreatedByLabel)
+		owners = slices.DeleteFunc(owners, t.isOwner)
+	case i < 0:
+		labels[api.CreatedByLabel], owners = t.CreatedBy(), append(owners, ref)
+	default:
+		if labels[api.CreatedByLabel] = t.CreatedBy(); !metav1.IsControlledBy(o, t.Owner) {
+			owners[i] = ref
+		}
+	}
+	if len(owners) == 0 {
+		owners = nil
+	}
+	o.SetLabels(labels)
+	o.SetOwnerReferences(owners)
+	o.SetAnnotations(with(o.GetAnnotations(), api.DataHash, t.DigestOf(o, nil)))
+}
+
+func with(m map[string]string, key, value string) map[string]string {
+	if m == nil {
+		m = map[string]string{}
+	}
+	m[key] = value
+	return m
+}
+
+// Accept makes the content that the server stored count as right, and notes what it was made from.
+func (t Target) Accept(o *object) {
+	annotations := o.GetAnnotations()
+	if sent, stored := annotations[api.DataHash], t.DigestOf(o, nil); sent != stored {
+		o.SetAnnotations(with(with(annotations, api.RenderedHash, sent), api.DataHash, stored))
+	}
+}
+
+// Holds reports whether an object has all the content that was sent, and perhaps more.
+func Holds(o, sent *object) bool { return holds(o.Object, contentOf(sent)) }
+
+func holds(have, want any) bool {
+	switch want := want.(type) {
+	case fields:
+		members, _ := have.(fields)
+		for name, value := range want {
+			if !holds(members[name], value) {
+				return false
+			}
+		}
+		return true
+	case []any:
+		list, _ := have.([]any)
+		return slices.EqualFunc(list, want, holds)
+	}
+	return want == nil || have == want
+}

@@ -1,0 +1,145 @@
+package render
+
+import (
+	"math"
+	"reflect"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+// limited wraps a function so that it keeps the limits, and fails without quoting its arguments.
+// It fails by panicking, which text/template turns into the call's error.
+func (x *execution) limited(name string, f reflect.Value) any {
+	failure := safeError("the function " + name + " refused its arguments")
+	if name == "fail" {
+		failure = "it called fail"
+	}
+	return reflect.MakeFunc(f.Type(), func(args []reflect.Value) (results []reflect.Value) {
+		err := x.spend(args...)
+		if err == nil && growth(name, args) > maxValue {
+			err = errTooLarge
+		}
+		if err != nil {
+			panic(err)
+		}
+		if results = call(f, args); results == nil || len(results) == 2 && !results[1].IsNil() {
+			panic(failure)
+		}
+		if err := x.spend(results[0]); err != nil {
+			panic(err)
+		}
+		return results
+	}).Interface()
+}
+
+// call returns nil if f panics.
+func call(f reflect.Value, args []reflect.Value) []reflect.Value {
+	defer func() { _ = recover() }()
+	if f.Type().IsVariadic() {
+		return f.CallSlice(args)
+	}
+	return f.Call(args)
+}
+
+func (x *execution) spend(values ...reflect.Value) error {
+	if x.ctx.Err() != nil {
+		return errTooSlow
+	}
+	for _, v := range values {
+		size := sizeOf(v, 0)
+		if x.work += size; size > maxValue || x.work > maxWork {
+			return errTooLarge
+		}
+	}
+	return nil
+}
+
+// sizeOf stops once it is past the limit. A value that contains itself gets there by its depth.
+func sizeOf(v reflect.Value, depth int) int {
+	const overhead = 8
+	size := overhead
+	switch kind := v.Kind(); {
+	case depth > maxDepth:
+		return maxValue + 1
+	case kind == reflect.String, kind == reflect.Slice && v.Type().Elem().Kind() == reflect.Uint8:
+		size += v.Len()
+	case kind == reflect.Interface:
+		return sizeOf(v.Elem(), depth)
+	case kind == reflect.Slice:
+		for i := 0; i < v.Len() && size <= maxValue; i++ {
+			size += sizeOf(v.Index(i), depth+1)
+		}
+	case kind == reflect.Map:
+		for entries := v.MapRange(); size <= maxValue && entries.Next(); {
+			size += sizeOf(entries.Key(), depth+1) + sizeOf(entries.Value(), depth+1)
+		}
+	}
+	return size
+}
+
+var number = regexp.MustCompile(`\d+|\*`)
+
+// growth bounds the result of each function that can make far more than it is given.
+func growth(name string, args []reflect.Value) float64 {
+	const element = 16
+	n := func(i int) float64 { return math.Abs(float64(args[i].Int())) }
+	text := func(i int) string { return args[i].String() }
+	length := func(i int) float64 { return float64(args[i].Len()) }
+	switch name {
+	case "repeat":
+		return n(0) * length(1)
+	case "randAlpha", "randAlphaNum", "randAscii", "randNumeric", "randBytes", "until":
+		return n(0) * element
+	case "untilStep":
+		return (n(0) + n(1) + n(2)) * element
+	case "seq":
+		var span float64
+		for _, bound := range args[0].Seq2() {
+			span += math.Abs(float64(bound.Int()))
+		}
+		return span * element
+	case "indent", "nindent":
+		return n(0) * float64(strings.Count(text(1), "\n")+1)
+	case "replace":
+		return float64(strings.Count(text(2), text(0))) * length(1)
+	case "wrapWith":
+		return length(2) / max(1, n(0)/2) * length(1)
+	case "join":
+		return length(0) * float64(sizeOf(args[1], 0)) / 8
+	case "split", "splitList":
+		return float64(strings.Count(text(1), text(0))) * element
+	case "regexReplaceAll", "mustRegexReplaceAll", "regexReplaceAllLiteral", "mustRegexReplaceAllLiteral":
+		pattern, err := regexp.Compile(text(0))
+		if err != nil {
+			return 0
+		}
+		matches := len(pattern.FindAllStringIndex(text(1), maxValue/element))
+		if matches == maxValue/element {
+			return math.Inf(1)
+		}
+		return float64(matches)*length(2) + float64(strings.Count(text(2), "$"))*length(1)
+	case "printf":
+		return printfGrowth(text(0), float64(sizeOf(args[1], 0)))
+	}
+	return 0
+}
+
+var verb = regexp.MustCompile(`%[^a-zA-Z%]*`)
+
+// printfGrowth counts widths, which pad each element of a list, and arguments that an index repeats.
+func printfGrowth(format string, arguments float64) (size float64) {
+	for _, flags := range verb.FindAllString(format, -1) {
+		if strings.Contains(flags, "[") {
+			size += arguments
+		}
+		for _, width := range number.FindAllString(flags, -1) {
+			n, err := strconv.ParseFloat(width, 64)
+			if err != nil {
+				n = 1e6 // the most that fmt takes for *
+			}
+			size += n * arguments / 16
+		}
+	}
+	return size
+}

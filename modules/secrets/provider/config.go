@@ -1,0 +1,54 @@
+package provider
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+
+	strictjson "sigs.k8s.io/json"
+)
+
+// UnsupportedError names a part of a manifest that may be right, but is not implemented or not allowed here.
+type UnsupportedError struct {
+	Field string
+	// Hint, if set, says what to do about it.
+	Hint string
+}
+
+func (e *UnsupportedError) Error() string {
+	return strings.TrimSuffix(e.Field+" is not supported: "+e.Hint, ": ")
+}
+
+// Decode reads a configuration into a struct. Fields that the struct
+// lacks give an [UnsupportedError], after all the others have been set.
+func Decode[T any](config json.RawMessage, into *T) error {
+	if len(config) == 0 {
+		return nil
+	}
+	unknown, err := strictjson.UnmarshalStrict(config, into, strictjson.DisallowUnknownFields)
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && mismatch.Field != "" {
+		return fmt.Errorf("%s: cannot be a JSON %s", mismatch.Field, mismatch.Value)
+	}
+	if err != nil || len(unknown) == 0 {
+		return err
+	}
+	var fields []string
+	for _, problem := range unknown {
+		if field, ok := errors.AsType[strictjson.FieldError](problem); ok {
+			fields = append(fields, field.FieldPath())
+		}
+	}
+	return &UnsupportedError{Field: strings.Join(fields, ", ")}
+}
+
+// NeedAmbient is for a configuration that would use the controller's own identity, for lack of field.
+func (s Scope) NeedAmbient(field string) error {
+	if s.Ambient {
+		return nil
+	}
+	return &UnsupportedError{
+		Field: field + " with no credentials of its own",
+		Hint:  "only a ClusterSecretStore may use the controller's identity, unless the operator allows it",
+	}
+}

@@ -1,0 +1,210 @@
+// Package providertest checks that a provider keeps the contract of package provider.
+package providertest
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/http"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/pintle-dev/pintle/modules/secrets/internal/guard"
+	"github.com/pintle-dev/pintle/modules/secrets/provider"
+)
+
+// Subject is a provider, and a store of it that holds [Seed].
+type Subject struct {
+	Provider provider.Provider
+	Config   json.RawMessage
+	Resolver Resolver
+	// Prefix stands before each key of the seed, and before the keys that the suite pushes.
+	Prefix string
+	// Mark is a property that the provider adds to what it pushes, if it has nowhere else to mark it.
+	Mark string
+	// OverwritesAny excuses a provider that cannot mark what it pushed.
+	OverwritesAny bool
+}
+
+const password = "seed-<p&ss>"
+
+// Seed returns the secrets that the store must hold, each with its properties.
+func Seed() map[string]map[string]string {
+	return map[string]map[string]string{"db": {"user": "app", "password": password, "tls.mode": "strict"}, "cache": {"token": "t0"}}
+}
+
+// Run checks reading, and finding and writing if the client offers them.
+func Run(t *testing.T, s Subject) {
+	if err := s.Provider.Validate(s.Config, s.Resolver.Scope()); err != nil {
+		t.Fatalf("Validate: %v", err)
+	}
+	unknown := json.RawMessage(strings.Replace(string(s.Config), "{", `{"noSuchField":1,`, 1))
+	if _, named := errors.AsType[*provider.UnsupportedError](s.Provider.Validate(unknown, s.Resolver.Scope())); !named {
+		t.Error("Validate does not report an unknown field as unsupported")
+	}
+	client, err := s.Provider.Open(t.Context(), s.Config, s.Resolver)
+	if err == nil {
+		err = client.Check(t.Context())
+	}
+	if err != nil {
+		t.Fatalf("opening: %v", err)
+	}
+	c := checker{s, client}
+	t.Run("read", c.read)
+	if finder, ok := client.(provider.Finder); ok {
+		t.Run("find", func(t *testing.T) { c.find(t, finder) })
+	}
+	if writer, ok := client.(provider.Writer); ok {
+		t.Run("write", func(t *testing.T) { c.write(t, writer) })
+	}
+}
+
+type checker struct {
+	Subject
+	client provider.Client
+}
+
+func (c checker) secret(t *testing.T, key, property string) (provider.Secret, error) {
+	ref := provider.Ref{Key: c.Prefix + key}
+	if _, matters := c.client.(provider.PropertyReader); matters {
+		ref.Property = property
+	}
+	return c.client.Read(t.Context(), ref)
+}
+
+func (c checker) value(t *testing.T, key, property string) (string, error) {
+	secret, err := c.secret(t, key, property)
+	if err != nil {
+		return "", err
+	}
+	value, err := secret.Value(property)
+	return string(value), err
+}
+
+func (c checker) expect(t *testing.T, key string, want map[string]string) {
+	t.Helper()
+	secret, err := c.secret(t, key, "")
+	var got map[string][]byte
+	if err == nil {
+		got, err = secret.Map("")
+	}
+	got = maps.Clone(got)
+	delete(got, c.Mark)
+	if want == nil && !errors.Is(err, provider.ErrNotFound) {
+		t.Errorf("%s: got %v, want ErrNotFound", key, err)
+	} else if want != nil && (err != nil || !maps.EqualFunc(got, want, func(a []byte, b string) bool { return string(a) == b })) {
+		t.Errorf("%s: got %q, %v; want %q", key, got, err, want)
+	}
+}
+
+func (c checker) read(t *testing.T) {
+	var readers sync.WaitGroup
+	for property, want := range Seed()["db"] {
+		readers.Go(func() {
+			if got, err := c.value(t, "db", property); got != want || err != nil {
+				t.Errorf("the property %s: got %q, %v", property, got, err)
+			}
+		})
+	}
+	readers.Wait()
+	c.expect(t, "db", Seed()["db"])
+	c.expect(t, "absent", nil)
+	if _, err := c.value(t, "db", "absent"); err == nil || strings.Contains(err.Error(), "seed-") {
+		t.Errorf("a missing property must be an error that quotes no value: got %v", err)
+	}
+}
+
+func (c checker) find(t *testing.T, finder provider.Finder) {
+	found, err := finder.Find(t.Context(), provider.Query{Name: regexp.MustCompile("^" + regexp.QuoteMeta(c.Prefix) + "(db|cache)$")})
+	if names := slices.Sorted(maps.Keys(found)); err != nil || !slices.Equal(names, []string{c.Prefix + "cache", c.Prefix + "db"}) {
+		t.Fatalf("got %q, %v", names, err)
+	}
+	if got, err := provider.JSON(found[c.Prefix+"db"]).Value("password"); string(got) != password {
+		t.Errorf("got %q, %v", got, err)
+	}
+}
+
+func (c checker) write(t *testing.T, w provider.Writer) {
+	must := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	key := c.Prefix + "pushed"
+	for _, pair := range [][2]string{{"a", "0"}, {"b", "2"}, {"a", "1"}, {"a", "1"}} {
+		must(w.Write(t.Context(), provider.Item{Key: key, Property: pair[0], Value: []byte(pair[1])}))
+	}
+	c.expect(t, "pushed", map[string]string{"a": "1", "b": "2"})
+	must(w.Remove(t.Context(), key, "a"))
+	c.expect(t, "pushed", map[string]string{"b": "2"})
+	must(w.Remove(t.Context(), key, "b"))
+	c.expect(t, "pushed", nil)
+	must(w.Remove(t.Context(), key, ""))
+
+	must(w.Write(t.Context(), provider.Item{Key: c.Prefix + "whole", Value: []byte(`{"k":"v"}`), Whole: map[string][]byte{"k": []byte("v")}}))
+	c.expect(t, "whole", map[string]string{"k": "v"})
+	if !c.OverwritesAny {
+		if err := w.Write(t.Context(), provider.Item{Key: c.Prefix + "db", Property: "user", Value: []byte("x")}); !errors.Is(err, provider.ErrNotManaged) {
+			t.Errorf("overwriting a secret that was not pushed: got %v", err)
+		}
+		must(w.Remove(t.Context(), c.Prefix+"db", ""))
+		c.expect(t, "db", Seed()["db"])
+	}
+}
+
+// Resolver serves a namespaced store's references from memory, by name. Its HTTP clients reach only loopback.
+type Resolver struct {
+	Secrets  map[string]map[string][]byte
+	Labels   map[string]string // of every Secret
+	Accounts map[string]provider.Account
+}
+
+// Scope implements provider.Resolver.
+func (Resolver) Scope() provider.Scope { return provider.Scope{} }
+
+// Namespace implements provider.Resolver.
+func (Resolver) Namespace() (string, error) { return "default", nil }
+
+// Secret implements provider.Resolver.
+func (r Resolver) Secret(_ context.Context, _, name string) (map[string][]byte, map[string]string, error) {
+	if r.Secrets[name] == nil {
+		return nil, nil, fmt.Errorf("the Secret %s does not exist", name)
+	}
+	return r.Secrets[name], r.Labels, nil
+}
+
+// ConfigMap implements provider.Resolver. There are none.
+func (Resolver) ConfigMap(_ context.Context, _, name string) (map[string]string, error) {
+	return nil, fmt.Errorf("the ConfigMap %s does not exist", name)
+}
+
+// ServiceAccount implements provider.Resolver.
+func (r Resolver) ServiceAccount(_ context.Context, ref provider.ServiceAccountRef) (provider.Account, error) {
+	account, found := r.Accounts[ref.Name]
+	if !found {
+		return account, fmt.Errorf("the ServiceAccount %s does not exist", ref.Name)
+	}
+	return account, nil
+}
+
+// HTTPClient implements provider.Resolver.
+func (Resolver) HTTPClient(config *tls.Config) *http.Client {
+	return guard.Network{Dial: DialLoopback}.Client(config)
+}
+
+// DialLoopback refuses any address but a literal loopback one, so it resolves no name.
+func DialLoopback(ctx context.Context, network, address string) (net.Conn, error) {
+	if to, err := netip.ParseAddrPort(address); err != nil || !to.Addr().IsLoopback() {
+		return nil, fmt.Errorf("%s is not on loopback", address)
+	}
+	return new(net.Dialer).DialContext(ctx, network, address)
+}

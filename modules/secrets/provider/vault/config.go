@@ -1,0 +1,202 @@
+// Package vault reads and writes HashiCorp Vault's KV engines, and issues its dynamic secrets.
+//
+// It speaks Vault's HTTP API itself. Vault's Go client takes a token and an address from the
+// process's environment and puts replies in its errors, and a tenant's store must get neither.
+package vault
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/pintle-dev/pintle/modules/secrets/internal/guard"
+	"github.com/pintle-dev/pintle/modules/secrets/provider"
+)
+
+// New returns the provider "vault".
+func New() provider.Provider { return vault{} }
+
+type vault struct{}
+
+type config struct {
+	provider.Trust
+	Server    string            `json:"server"`
+	Path      string            `json:"path"`
+	Version   string            `json:"version"`
+	Namespace string            `json:"namespace"`
+	Headers   map[string]string `json:"headers"`
+	TLS       struct {
+		Cert *provider.SecretRef `json:"certSecretRef"`
+		Key  *provider.SecretRef `json:"keySecretRef"`
+	} `json:"tls"`
+	ReadYourWrites      bool `json:"readYourWrites"`
+	ForwardInconsistent bool `json:"forwardInconsistent"`
+	// Every write to KV 2 is a check-and-set, so this changes nothing.
+	CheckAndSet struct {
+		Required bool `json:"required"`
+	} `json:"checkAndSet"`
+	Auth auth `json:"auth"`
+}
+
+type auth struct {
+	Namespace *string             `json:"namespace"`
+	Token     *provider.SecretRef `json:"tokenSecretRef"`
+	AppRole   *struct {
+		Path    string              `json:"path"`
+		RoleID  string              `json:"roleId"`
+		RoleRef *provider.SecretRef `json:"roleRef"`
+		Secret  provider.SecretRef  `json:"secretRef"`
+	} `json:"appRole"`
+	Kubernetes *struct {
+		MountPath string                      `json:"mountPath"`
+		Role      string                      `json:"role"`
+		Secret    *provider.SecretRef         `json:"secretRef"`
+		Account   *provider.ServiceAccountRef `json:"serviceAccountRef"`
+	} `json:"kubernetes"`
+	JWT *struct {
+		Path   string              `json:"path"`
+		Role   string              `json:"role"`
+		Secret *provider.SecretRef `json:"secretRef"`
+		Minted *struct {
+			Account   provider.ServiceAccountRef `json:"serviceAccountRef"`
+			Audiences []string                   `json:"audiences"`
+			Seconds   int64                      `json:"expirationSeconds"`
+		} `json:"kubernetesServiceAccountToken"`
+	} `json:"jwt"`
+}
+
+func (vault) Name() string { return "vault" }
+
+func (vault) Validate(raw json.RawMessage, scope provider.Scope) error {
+	var c config
+	if err := provider.Decode(raw, &c); err != nil {
+		return err
+	}
+	if err := cmp.Or(guard.CheckURL("server", c.Server), c.Validate(scope)); err != nil {
+		return err
+	}
+	switch a := c.Auth; {
+	case c.Version != "" && c.Version != "v1" && c.Version != "v2":
+		return errors.New("version: must be v1 or v2")
+	case (c.TLS.Cert == nil) != (c.TLS.Key == nil):
+		return errors.New("tls: needs both certSecretRef and keySecretRef")
+	case c.ReadYourWrites || c.ForwardInconsistent:
+		return &provider.UnsupportedError{Field: "readYourWrites or forwardInconsistent"}
+	case a.Token != nil:
+	case a.AppRole != nil:
+		if a.AppRole.RoleID == "" && a.AppRole.RoleRef == nil || a.AppRole.Secret.Name == "" {
+			return errors.New("auth.appRole: needs secretRef, and roleId or roleRef")
+		}
+	case a.Kubernetes != nil:
+		if a.Kubernetes.Account == nil && a.Kubernetes.Secret == nil {
+			return scope.NeedAmbient("auth.kubernetes")
+		}
+	case a.JWT != nil && a.JWT.Secret == nil && a.JWT.Minted == nil:
+		return errors.New("auth.jwt: needs secretRef or kubernetesServiceAccountToken")
+	}
+	return nil
+}
+
+func (vault) Open(ctx context.Context, raw json.RawMessage, r provider.Resolver) (provider.Client, error) {
+	c := &client{loggingIn: make(chan struct{}, 1)}
+	if err := provider.Decode(raw, &c.config); err != nil {
+		return nil, err
+	}
+	trust, err := c.Trust.TLS(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	if cert, key := c.TLS.Cert, c.TLS.Key; cert != nil && key != nil {
+		cert.Key, key.Key = cmp.Or(cert.Key, "tls.crt"), cmp.Or(key.Key, "tls.key")
+		certPEM, certErr := cert.Resolve(ctx, r)
+		keyPEM, keyErr := key.Resolve(ctx, r)
+		if err := cmp.Or(certErr, keyErr); err != nil {
+			return nil, fmt.Errorf("tls: %w", err)
+		}
+		pair, err := tls.X509KeyPair([]byte(certPEM), []byte(keyPEM))
+		if err != nil {
+			return nil, errors.New("tls: the Secrets do not hold a certificate and its key")
+		}
+		trust.Certificates = []tls.Certificate{pair}
+	}
+	c.http = r.HTTPClient(trust)
+	if err := c.prepareLogin(ctx, r); err != nil {
+		return nil, fmt.Errorf("auth: %w", err)
+	}
+	return c, nil
+}
+
+const (
+	mintedLife   = 10 * time.Minute
+	ownTokenFile = "/var/run/secrets/kubernetes.io/serviceaccount/token"
+)
+
+// A credential is fetched at each login, since a minted one expires.
+type credential func(context.Context) (string, error)
+
+// login is a request for a token: fields, and the credential under the name of field.
+type login struct {
+	mount, field string
+	fields       map[string]string
+	credential   credential
+}
+
+func (c *client) prepareLogin(ctx context.Context, r provider.Resolver) (err error) {
+	stored := func(ref provider.SecretRef) (credential, error) {
+		value, err := ref.Resolve(ctx, r)
+		return func(context.Context) (string, error) { return strings.TrimSpace(value), nil }, err
+	}
+	minted := func(ref provider.ServiceAccountRef, audiences []string, life time.Duration) (credential, error) {
+		account, err := r.ServiceAccount(ctx, ref)
+		audiences = append(audiences, ref.Audiences...)
+		return func(ctx context.Context) (string, error) { return account.Token(ctx, audiences, life) }, err
+	}
+	switch a := c.Auth; {
+	case a.Token != nil:
+		c.token.value, err = a.Token.Resolve(ctx, r)
+		c.token.value = strings.TrimSpace(c.token.value)
+	case a.AppRole != nil:
+		role := a.AppRole.RoleID
+		if role == "" && a.AppRole.RoleRef != nil {
+			if role, err = a.AppRole.RoleRef.Resolve(ctx, r); err != nil {
+				return err
+			}
+		}
+		c.login = &login{mount: cmp.Or(a.AppRole.Path, "approle"), field: "secret_id", fields: map[string]string{"role_id": strings.TrimSpace(role)}}
+		c.login.credential, err = stored(a.AppRole.Secret)
+	case a.Kubernetes != nil:
+		k := a.Kubernetes
+		c.login = &login{mount: cmp.Or(k.MountPath, "kubernetes"), field: "jwt", fields: map[string]string{"role": k.Role}}
+		switch {
+		case k.Account != nil:
+			c.login.credential, err = minted(*k.Account, nil, mintedLife)
+		case k.Secret != nil:
+			k.Secret.Key = cmp.Or(k.Secret.Key, "token")
+			c.login.credential, err = stored(*k.Secret)
+		default:
+			c.login.credential, err = ownToken, r.Scope().NeedAmbient("kubernetes")
+		}
+	case a.JWT != nil:
+		c.login = &login{mount: cmp.Or(a.JWT.Path, "jwt"), field: "jwt", fields: map[string]string{"role": a.JWT.Role}}
+		if a.JWT.Secret != nil {
+			c.login.credential, err = stored(*a.JWT.Secret)
+		} else if m := a.JWT.Minted; m != nil {
+			if m.Audiences == nil {
+				m.Audiences = []string{"vault"}
+			}
+			c.login.credential, err = minted(m.Account, m.Audiences, cmp.Or(time.Duration(m.Seconds)*time.Second, mintedLife))
+		}
+	}
+	return err
+}
+
+func ownToken(context.Context) (string, error) {
+	token, err := os.ReadFile(ownTokenFile)
+	return string(token), err
+}

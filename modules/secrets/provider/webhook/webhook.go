@@ -1,0 +1,205 @@
+// Package webhook reads secrets from any HTTP endpoint.
+package webhook
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/jsonpath"
+
+	"github.com/pintle-dev/pintle/modules/secrets/internal/guard"
+	"github.com/pintle-dev/pintle/modules/secrets/internal/render"
+	"github.com/pintle-dev/pintle/modules/secrets/provider"
+)
+
+// New returns the provider "webhook".
+func New() provider.Provider { return webhook{} }
+
+type webhook struct{}
+
+type config struct {
+	provider.Trust
+	URL     string            `json:"url"`
+	Method  string            `json:"method"`
+	Headers map[string]string `json:"headers"`
+	Body    string            `json:"body"`
+	Timeout metav1.Duration   `json:"timeout"`
+	Result  struct {
+		JSONPath string `json:"jsonPath"`
+	} `json:"result"`
+	Secrets []struct {
+		Name string             `json:"name"`
+		Ref  provider.SecretRef `json:"secretRef"`
+	} `json:"secrets"`
+}
+
+func (c config) templates() map[string]string {
+	all := map[string]string{"url": c.URL, "body": c.Body, "result.jsonPath": c.Result.JSONPath}
+	for name, text := range c.Headers {
+		all["headers."+name] = text
+	}
+	return all
+}
+
+func (webhook) Name() string { return "webhook" }
+
+func (webhook) Validate(raw json.RawMessage, scope provider.Scope) error {
+	var c config
+	if err := provider.Decode(raw, &c); err != nil {
+		return err
+	}
+	if c.URL == "" {
+		return errors.New("url: is required")
+	}
+	for i, secret := range c.Secrets {
+		if scope.Cluster && secret.Ref.Namespace == "" {
+			return fmt.Errorf("secrets[%d].secretRef.namespace: a ClusterSecretStore must name one", i)
+		}
+	}
+	templates := c.templates()
+	for _, field := range slices.Sorted(maps.Keys(templates)) {
+		if err := render.Check(templates[field]); err != nil {
+			return fmt.Errorf("%s: %w", field, err)
+		}
+	}
+	return c.Validate(scope)
+}
+
+// typeLabel is how a Secret's owner agrees to its being sent to a URL of the store's choosing.
+const typeLabel = "external-secrets.io/type"
+
+func (webhook) Open(ctx context.Context, raw json.RawMessage, r provider.Resolver) (provider.Client, error) {
+	c := &client{secrets: map[string]map[string]string{}}
+	if err := provider.Decode(raw, &c.config); err != nil {
+		return nil, err
+	}
+	for _, secret := range c.Secrets {
+		data, labels, err := r.Secret(ctx, secret.Ref.Namespace, secret.Ref.Name)
+		if err != nil {
+			return nil, err
+		}
+		if labels[typeLabel] != "webhook" {
+			return nil, fmt.Errorf("the Secret %s needs the label %s=webhook", secret.Ref.Name, typeLabel)
+		}
+		if c.secrets[secret.Name] == nil {
+			c.secrets[secret.Name] = map[string]string{}
+		}
+		maps.Copy(c.secrets[secret.Name], render.Strings(data))
+	}
+	trust, err := c.TLS(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	for _, text := range c.templates() {
+		if strings.Contains(text, "namespace") {
+			if c.namespace, err = r.Namespace(); err != nil {
+				return nil, err
+			}
+		}
+	}
+	c.http = r.HTTPClient(trust)
+	if limit := c.Timeout.Duration; limit > 0 {
+		c.http.Timeout = min(cmp.Or(c.http.Timeout, time.Minute), limit)
+	}
+	return c, nil
+}
+
+type client struct {
+	config
+	http      *http.Client
+	secrets   map[string]map[string]string
+	namespace string
+}
+
+func (*client) ReadsProperties() {}
+
+// Check makes no call, since the URL may depend on the key.
+func (*client) Check(context.Context) error { return nil }
+
+func (c *client) Read(ctx context.Context, ref provider.Ref) (provider.Secret, error) {
+	filled := c.templates()
+	for field, text := range filled {
+		remote := map[string]string{"key": ref.Key, "version": ref.Version, "property": ref.Property, "namespace": c.namespace}
+		if field == "url" {
+			for name, value := range remote {
+				remote[name] = url.QueryEscape(value)
+			}
+		}
+		values := maps.Clone(c.secrets)
+		values["remoteRef"] = remote
+		out, err := render.Lenient(ctx, text, values)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", field, err)
+		}
+		filled[field] = string(out)
+	}
+	header := http.Header{}
+	for name := range c.Headers {
+		header.Set(name, filled["headers."+name])
+	}
+	reply, body, err := guard.Call(ctx, c.http, cmp.Or(c.Method, http.MethodGet), filled["url"], header, []byte(filled["body"]))
+	switch {
+	case err != nil:
+		return nil, err
+	case reply.StatusCode == http.StatusNotFound:
+		return nil, provider.ErrNotFound
+	case reply.StatusCode/100 != 2:
+		return nil, guard.StatusError(reply.StatusCode)
+	case filled["result.jsonPath"] == "":
+		return result(body), nil
+	}
+	return pick(body, filled["result.jsonPath"])
+}
+
+func pick(body []byte, path string) (provider.Secret, error) {
+	var document any
+	if json.Unmarshal(body, &document) != nil {
+		return nil, errors.New("the reply is not JSON, as result.jsonPath needs")
+	}
+	if path != "$" {
+		query := jsonpath.New("")
+		if query.Parse("{"+path+"}") != nil {
+			return nil, errors.New("result.jsonPath is not valid")
+		}
+		matches, err := query.FindResults(document)
+		if err != nil || len(matches) == 0 || len(matches[0]) == 0 {
+			return nil, errors.New("result.jsonPath matches nothing in the reply")
+		}
+		document = matches[0][0].Interface()
+	}
+	for {
+		switch value := document.(type) {
+		case nil:
+			return result(nil), nil
+		case string:
+			return result(value), nil
+		case float64:
+			return result(strconv.FormatFloat(value, 'f', 0, 64)), nil
+		case []any:
+			if len(value) == 0 {
+				return nil, errors.New("result.jsonPath matches an empty list")
+			}
+			document = value[0]
+		default:
+			encoded, err := json.Marshal(value)
+			return result(encoded), err
+		}
+	}
+}
+
+// result ignores the property, which was part of the request.
+type result []byte
+
+func (r result) Value(string) ([]byte, error)          { return r, nil }
+func (r result) Map(string) (map[string][]byte, error) { return provider.JSON(r).Map("") }

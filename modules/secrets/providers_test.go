@@ -1,0 +1,263 @@
+package secrets_test
+
+import (
+	"context"
+	"crypto/x509"
+	"encoding/json"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/go-jose/go-jose/v4"
+	authenticationv1 "k8s.io/api/authentication/v1"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/pintle-dev/pintle/internal/testenv"
+	"github.com/pintle-dev/pintle/modules/secrets/provider"
+	"github.com/pintle-dev/pintle/modules/secrets/provider/aws"
+	"github.com/pintle-dev/pintle/modules/secrets/provider/fake"
+	"github.com/pintle-dev/pintle/modules/secrets/provider/kubernetes"
+	"github.com/pintle-dev/pintle/modules/secrets/provider/providertest"
+	"github.com/pintle-dev/pintle/modules/secrets/provider/vault"
+	"github.com/pintle-dev/pintle/modules/secrets/provider/webhook"
+)
+
+func credentials(value string) providertest.Resolver {
+	return providertest.Resolver{Secrets: map[string]map[string][]byte{"auth": {"v": []byte(value)}}}
+}
+
+const authRef = `{"name":"auth","key":"v"}`
+
+func TestFakeConforms(t *testing.T) {
+	var data []map[string]string
+	for key, properties := range providertest.Seed() {
+		data = append(data, map[string]string{"key": key, "value": toJSON(properties)})
+	}
+	providertest.Run(t, providertest.Subject{Provider: fake.New(), Config: fmt.Appendf(nil, `{"data":%s}`, toJSON(data))})
+}
+
+func TestVaultConforms(t *testing.T) {
+	t.Parallel()
+	for _, version := range []string{"1", "2"} {
+		mount := "conform" + version
+		vaultPost(t, "sys/mounts/"+mount, fmt.Sprintf(`{"type":"kv","options":{"version":%q}}`, version))
+		for key, properties := range providertest.Seed() {
+			if version == "1" {
+				vaultPost(t, mount+"/team/"+key, toJSON(properties))
+			} else {
+				vaultPost(t, mount+"/data/team/"+key, `{"data":`+toJSON(properties)+`}`)
+			}
+		}
+		t.Run("KV "+version, func(t *testing.T) {
+			config := fmt.Appendf(nil, `{"server":%q,"path":%q,"version":"v%s","auth":{"tokenSecretRef":%s}}`, vaultURL(t), mount, version, authRef)
+			providertest.Run(t, providertest.Subject{Provider: vault.New(), Config: config, Resolver: credentials("root\n"), Prefix: "team/", Mark: "custom_metadata"})
+		})
+	}
+}
+
+func open(t *testing.T, p provider.Provider, r providertest.Resolver, format string, args ...any) provider.Client {
+	t.Helper()
+	config := fmt.Appendf(nil, format, args...)
+	must(t, p.Validate(config, r.Scope()))
+	client, err := p.Open(t.Context(), config, r)
+	must(t, err)
+	return client
+}
+
+func TestVaultPathsVersionsAndTags(t *testing.T) {
+	t.Parallel()
+	vaultPost(t, "secret/data/paths/a", `{"data":{"v":"one"}}`)
+	vaultPost(t, "secret/data/paths/a", `{"data":{"v":"two","n":42,"nested":{"x":1.50}}}`)
+	vaultPost(t, "secret/metadata/paths/a", `{"custom_metadata":{"team":"paths"}}`)
+	vaultPost(t, "secret/data/paths/gone", `{"data":{"v":"x"}}`)
+	_, err := asRoot(t, "DELETE", "secret/data/paths/gone", "")
+	must(t, err)
+	at := func(mount string) provider.Client {
+		return open(t, vault.New(), credentials("root"), `{"server":%q,"path":%q,"auth":{"tokenSecretRef":%s}}`, vaultURL(t), mount, authRef)
+	}
+	for _, c := range []struct {
+		mount          string
+		ref            provider.Ref
+		property, want string
+	}{
+		{"secret", provider.Ref{Key: "secret/data/paths/a"}, "v", "two"},
+		{"", provider.Ref{Key: "secret/paths/a", Version: "1"}, "v", "one"},
+		{"", provider.Ref{Key: "secret/data/paths/a"}, "n", "42"},
+		{"secret", provider.Ref{Key: "paths/a"}, "nested.x", "1.5"},
+		{"secret", provider.Ref{Key: "paths/a", Metadata: true}, "team", "paths"},
+	} {
+		secret, err := at(c.mount).Read(t.Context(), c.ref)
+		must(t, err)
+		if got, err := secret.Value(c.property); string(got) != c.want {
+			t.Errorf("%+v: got %q, %v", c, got, err)
+		}
+	}
+	if _, err := at("secret").Read(t.Context(), provider.Ref{Key: "paths/gone"}); !errors.Is(err, provider.ErrNotFound) {
+		t.Errorf("a deleted version: got %v", err)
+	}
+	for mount, key := range map[string]string{"unmounted": "a", "secret": "../../sys/mounts"} {
+		if _, err := at(mount).Read(t.Context(), provider.Ref{Key: key}); err == nil || errors.Is(err, provider.ErrNotFound) {
+			t.Errorf("%s in %s: got %v, want a hard error", key, mount, err)
+		}
+	}
+	found, err := at("secret").(provider.Finder).Find(t.Context(), provider.Query{Path: "paths", Tags: map[string]string{"team": "paths"}})
+	if err != nil || len(found) != 1 || found["paths/a"] == nil {
+		t.Errorf("got %q, %v", found, err)
+	}
+}
+
+func TestVaultLogsInAgainOnlyWhenItMust_S4(t *testing.T) {
+	t.Parallel()
+	vaultPost(t, "secret/data/reused", `{"data":{"v":"1"}}`)
+	for _, kind := range []string{"service", "batch"} {
+		name, tap := "reuse-"+kind, newTap(t)
+		appRole(t, name, `"token_ttl":"30m","token_type":"`+kind+`"`)
+		client := open(t, vault.New(), credentials(name), `{"server":%q,"path":"secret","auth":{"appRole":{"path":%[2]q,"roleId":%[2]q,"secretRef":%s}}}`, tap.URL, name, authRef)
+		read := func(logins int) {
+			t.Helper()
+			for range 10 {
+				_, err := client.Read(t.Context(), provider.Ref{Key: "reused"})
+				must(t, err)
+			}
+			if got := tap.count("/login"); got != logins {
+				t.Errorf("%s tokens: got %d logins, want %d", kind, got, logins)
+			}
+		}
+		if read(1); kind == "service" {
+			vaultPost(t, "sys/leases/revoke-prefix/auth/"+name, "")
+			read(2)
+		}
+	}
+}
+
+func TestAWSConforms(t *testing.T) {
+	t.Parallel()
+	moto := motoURL(t)
+	call := func(service, target, body string) {
+		_, err := send("POST", moto, http.Header{
+			"X-Amz-Target": {target}, "Content-Type": {"application/x-amz-json-1.1"},
+			"Authorization": {"AWS4-HMAC-SHA256 Credential=dummy/20200101/eu-west-1/" + service + "/aws4_request, SignedHeaders=host, Signature=0"},
+		}, body)
+		must(t, err)
+	}
+	for key, properties := range providertest.Seed() {
+		call("secretsmanager", "secretsmanager.CreateSecret", toJSON(map[string]string{"Name": "/team/" + key, "SecretString": toJSON(properties)}))
+		call("ssm", "AmazonSSM.PutParameter", toJSON(map[string]string{"Name": "/team/" + key, "Value": toJSON(properties), "Type": "SecureString"}))
+	}
+	const role = "arn:aws:iam::123456789012:role/reader"
+	resolver := credentials("dummy")
+	resolver.Accounts = map[string]provider.Account{"app": {
+		Annotations: map[string]string{"eks.amazonaws.com/role-arn": role},
+		Token:       func(context.Context, []string, time.Duration) (string, error) { return "dummy-token", nil },
+	}}
+	for service, auth := range map[string]string{
+		"SecretsManager": fmt.Sprintf(`"role":%q,"auth":{"secretRef":{"accessKeyIDSecretRef":%[2]s,"secretAccessKeySecretRef":%[2]s}}`, role, authRef),
+		"ParameterStore": `"auth":{"jwt":{"serviceAccountRef":{"name":"app"}}}`,
+	} {
+		t.Run(service, func(t *testing.T) {
+			providertest.Run(t, providertest.Subject{
+				Provider: aws.New(aws.Endpoints{SecretsManager: moto, SSM: moto, STS: moto}), Resolver: resolver, Prefix: "/team/",
+				Config: fmt.Appendf(nil, `{"service":%q,"region":"eu-west-1",%s}`, service, auth),
+			})
+		})
+	}
+}
+
+func TestWebhookConforms(t *testing.T) {
+	endpoint := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		secret, property := providertest.Seed()[r.FormValue("key")], r.FormValue("property")
+		switch {
+		case r.Header.Get("Authorization") != "letmein":
+			w.WriteHeader(http.StatusForbidden)
+		case secret != nil && property == "":
+			fmt.Fprintf(w, `{"result":%s}`, toJSON(secret))
+		case secret[property] != "":
+			fmt.Fprintf(w, `{"result":[%s]}`, toJSON(secret[property]))
+		default:
+			w.WriteHeader(http.StatusNotFound)
+		}
+	}))
+	defer endpoint.Close()
+	s := providertest.Subject{Provider: webhook.New(), Resolver: credentials("letmein"), Config: fmt.Appendf(nil,
+		`{"url":"%s?key={{.remoteRef.key}}&property={{.remoteRef.property}}","headers":{"Authorization":"{{.auth.v}}"},"result":{"jsonPath":"$.result"},"secrets":[{"name":"auth","secretRef":%s}]}`,
+		endpoint.URL, authRef)}
+	if _, err := s.Provider.Open(t.Context(), s.Config, s.Resolver); err == nil || !strings.Contains(err.Error(), "needs the label") {
+		t.Errorf("a Secret without the label: got %v", err)
+	}
+	s.Resolver.Labels = map[string]string{"external-secrets.io/type": "webhook"}
+	providertest.Run(t, s)
+}
+
+func clusterCA(t testing.TB) []byte {
+	config := testenv.Config(t)
+	if config.CAData != nil {
+		return config.CAData
+	}
+	ca, err := os.ReadFile(config.CAFile)
+	must(t, err)
+	return ca
+}
+
+// accountWith makes a ServiceAccount that has a ClusterRole, in its namespace or everywhere.
+func accountWith(t testing.TB, ns, name, role string, everywhere bool) provider.Account {
+	client, meta := testenv.Client(t), metav1.ObjectMeta{Name: ns + "-" + name}
+	_, err := client.CoreV1().ServiceAccounts(ns).Create(t.Context(), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"secrets": "yes"}}}, metav1.CreateOptions{})
+	must(t, err)
+	subjects, ref := []rbacv1.Subject{{Kind: "ServiceAccount", Namespace: ns, Name: name}}, rbacv1.RoleRef{Kind: "ClusterRole", Name: role}
+	if everywhere {
+		_, err = client.RbacV1().ClusterRoleBindings().Create(t.Context(), &rbacv1.ClusterRoleBinding{ObjectMeta: meta, Subjects: subjects, RoleRef: ref}, metav1.CreateOptions{})
+	} else {
+		_, err = client.RbacV1().RoleBindings(ns).Create(t.Context(), &rbacv1.RoleBinding{ObjectMeta: meta, Subjects: subjects, RoleRef: ref}, metav1.CreateOptions{})
+	}
+	must(t, err)
+	return provider.Account{Token: func(ctx context.Context, _ []string, _ time.Duration) (string, error) {
+		granted, err := client.CoreV1().ServiceAccounts(ns).CreateToken(ctx, name, &authenticationv1.TokenRequest{}, metav1.CreateOptions{})
+		return granted.Status.Token, err
+	}}
+}
+
+func TestKubernetesConforms(t *testing.T) {
+	t.Parallel()
+	ns := testenv.Namespace(t)
+	account := accountWith(t, ns, "reader", "cluster-admin", false)
+	for name, properties := range providertest.Seed() {
+		_, err := testenv.Client(t).CoreV1().Secrets(ns).Create(t.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, StringData: properties}, metav1.CreateOptions{})
+		must(t, err)
+	}
+	s := providertest.Subject{
+		Provider: kubernetes.New(), Resolver: providertest.Resolver{Accounts: map[string]provider.Account{"reader": account}}, OverwritesAny: true,
+		Config: fmt.Appendf(nil, `{"server":{"url":%q,"caBundle":%s},"remoteNamespace":%q,"auth":{"serviceAccount":{"name":"reader"}}}`, testenv.Config(t).Host, toJSON(clusterCA(t)), ns),
+	}
+	client := open(t, s.Provider, s.Resolver, "%s", s.Config)
+	testenv.Eventually(t, func() error { _, err := client.Read(t.Context(), provider.Ref{Key: "db"}); return err })
+	providertest.Run(t, s)
+}
+
+func TestAKubeconfigMayHoldOnlyInlineCredentials(t *testing.T) {
+	for user, allowed := range map[string]bool{"token: abc": true, "tokenFile: token": false, "client-key: key": false, "exec: {command: absent}": false, "auth-provider: {name: oidc}": false} {
+		kubeconfig := "current-context: c\ncontexts: [{name: c, context: {cluster: c, user: u}}]\nclusters: [{name: c, cluster: {server: 'https://127.0.0.1:1'}}]\nusers: [{name: u, user: {" + user + "}}]"
+		_, err := kubernetes.New().Open(t.Context(), []byte(`{"authRef":`+authRef+`}`), credentials(kubeconfig))
+		if allowed != (err == nil) || err != nil && !strings.Contains(err.Error(), "only inline") {
+			t.Errorf("%s: got %v", user, err)
+		}
+	}
+}
+
+// signingKey returns the key that the API server signs tokens with, in PEM.
+func signingKey(t testing.TB) string {
+	raw, err := testenv.Client(t).RESTClient().Get().AbsPath("/openid/v1/jwks").DoRaw(t.Context())
+	must(t, err)
+	var set jose.JSONWebKeySet
+	must(t, json.Unmarshal(raw, &set))
+	der, err := x509.MarshalPKIXPublicKey(set.Keys[0].Key)
+	must(t, err)
+	return string(pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: der}))
+}
