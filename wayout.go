@@ -25,6 +25,7 @@ var (
 
 // Grant adds rights for a client made from [RESTConfig]. They hold in the
 // capability's namespaces, or cluster-wide if it has none. Wildcards are refused.
+// If all of the capability runs on the leader, a split install keeps them from its admission Pods.
 func (c *Capability) Grant(rules ...rbacv1.PolicyRule) {
 	site := decl.Caller()
 	for _, rule := range rules {
@@ -38,7 +39,10 @@ func (c *Capability) Grant(rules ...rbacv1.PolicyRule) {
 		if len(rule.NonResourceURLs) == 0 {
 			grant.Namespaces = c.declared.Namespaces
 		}
-		c.app().Grants = append(c.app().Grants, grant)
+		app := c.app()
+		i := len(app.Grants)
+		app.Grants = append(app.Grants, grant)
+		app.Finishers = append(app.Finishers, func() { app.Grants[i].Where = c.declared.Placement(true) })
 	}
 }
 

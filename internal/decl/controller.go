@@ -165,8 +165,15 @@ func (a *App) derive() {
 
 // placement keeps a handle's rights from the admission processes when nothing of its capability uses it there.
 func (h *Handle) placement() Placement {
-	c := h.Capability
-	if h.Access == Owns || c.runs(OnLeader) && !c.runs(OnEveryReplica) && (h.Lazy || !c.HasRules()) {
+	if h.Access == Owns {
+		return OnLeader
+	}
+	return h.Capability.Placement(!h.Lazy)
+}
+
+// Placement says who needs a right of the capability, once all is declared. forRules says that its rules may use the right.
+func (c *Capability) Placement(forRules bool) Placement {
+	if c.runs(OnLeader) && !c.runs(OnEveryReplica) && (!forRules || !c.HasRules()) {
 		return OnLeader
 	}
 	return OnEveryReplica
