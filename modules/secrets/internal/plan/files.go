@@ -2,7 +2,6 @@ package plan
 
 import (
 	"bufio"
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -49,6 +48,9 @@ func (p *Planner) Files(paths []string, stdin io.Reader) (findings []Finding, er
 			return nil, err
 		}
 	}
+	if len(findings) == 0 {
+		return nil, fmt.Errorf("there is no object of External Secrets Operator's in %s", strings.Join(paths, ", "))
+	}
 	return findings, nil
 }
 
@@ -57,8 +59,9 @@ func (p *Planner) file(name string, in io.Reader) (findings []Finding) {
 	if len(text) > maxFile {
 		err = fmt.Errorf("it is over the limit of %d MiB", maxFile>>20)
 	}
-	// The line reader drops a last line that fills its buffer exactly, unless a newline follows.
-	documents := kubeyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(append(text, '\n'))))
+	// The reader splits documents only at lines that end in a line feed.
+	lines := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)) + "\n"
+	documents := kubeyaml.NewYAMLReader(bufio.NewReader(strings.NewReader(lines)))
 	for n := 1; err == nil; n++ {
 		var document []byte
 		if document, err = documents.Read(); err != nil {
