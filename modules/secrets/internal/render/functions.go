@@ -2,7 +2,7 @@ package render
 
 import (
 	"encoding/hex"
-	"fmt"
+	"maps"
 	"strings"
 	"sync"
 	"text/template"
@@ -38,10 +38,6 @@ type dict = map[string]any
 
 var functions = sync.OnceValue(func() template.FuncMap {
 	allowed := template.FuncMap{
-		// These stand in for text/template's own, so that they too keep the limits.
-		"print": fmt.Sprint, "printf": fmt.Sprintf, "println": fmt.Sprintln,
-		"html": template.HTMLEscaper, "js": template.JSEscaper, "urlquery": template.URLQueryEscaper,
-
 		"hexdec": hexdec, "toYaml": toYAML, "fromYaml": fromYAML,
 		"filterPEM": filterPEM, "filterCertChain": filterCertChain, "certSANs": certSANs,
 		"jwkPublicKeyPem": jwkPublicKeyPEM, "jwkPrivateKeyPem": jwkPrivateKeyPEM, "rsaDecrypt": rsaDecrypt,
@@ -51,6 +47,7 @@ var functions = sync.OnceValue(func() template.FuncMap {
 		"fullPemToPkcs12Pass": chainToPKCS12, "fullPemToPkcs12": func(cert, key string) (string, error) { return chainToPKCS12(cert, key, "") },
 		"pemTruststoreToPKCS12Pass": trustToPKCS12, "pemTruststoreToPKCS12": func(cert string) (string, error) { return trustToPKCS12(cert, "") },
 	}
+	maps.Copy(allowed, builtins())
 	all := sprig.TxtFuncMap()
 	for name := range strings.FieldsSeq(fromSprig) {
 		allowed[name] = all[name]

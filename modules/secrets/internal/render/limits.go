@@ -8,29 +8,19 @@ import (
 	"strings"
 )
 
-// limited wraps a function so that it keeps the limits, and fails without quoting its arguments.
-// It fails by panicking, which text/template turns into the call's error.
-func (x *execution) limited(name string, f reflect.Value) any {
-	failure := safeError("the function " + name + " refused its arguments")
-	if name == "fail" {
-		failure = "it called fail"
+// limited calls a function within the limits, and fails without quoting its arguments.
+func (x *execution) limited(name string, f reflect.Value, args []reflect.Value) reflect.Value {
+	if x.spend(args...); growth(name, args) > maxValue {
+		panic(errTooLarge)
 	}
-	return reflect.MakeFunc(f.Type(), func(args []reflect.Value) (results []reflect.Value) {
-		err := x.spend(args...)
-		if err == nil && growth(name, args) > maxValue {
-			err = errTooLarge
-		}
-		if err != nil {
-			panic(err)
-		}
-		if results = call(f, args); results == nil || len(results) == 2 && !results[1].IsNil() {
-			panic(failure)
-		}
-		if err := x.spend(results[0]); err != nil {
-			panic(err)
-		}
-		return results
-	}).Interface()
+	results := call(f, args)
+	if name == "fail" {
+		panic(safeError("it called fail"))
+	} else if results == nil || len(results) == 2 && !results[1].IsNil() {
+		panic(safeError("the function " + name + " refused its arguments"))
+	}
+	x.spend(results[0])
+	return results[0]
 }
 
 // call returns nil if f panics.
@@ -42,17 +32,16 @@ func call(f reflect.Value, args []reflect.Value) []reflect.Value {
 	return f.Call(args)
 }
 
-func (x *execution) spend(values ...reflect.Value) error {
+func (x *execution) spend(values ...reflect.Value) {
 	if x.ctx.Err() != nil {
-		return errTooSlow
+		panic(errTooSlow)
 	}
 	for _, v := range values {
 		size := sizeOf(v, 0)
 		if x.work += size; size > maxValue || x.work > maxWork {
-			return errTooLarge
+			panic(errTooLarge)
 		}
 	}
-	return nil
 }
 
 // sizeOf stops once it is past the limit. A value that contains itself gets there by its depth.

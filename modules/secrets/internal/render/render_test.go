@@ -14,7 +14,7 @@ import (
 )
 
 func strict(ctx context.Context, text string, data map[string]string) (string, error) {
-	out, err := run(ctx, text, data, "missingkey=error", false)
+	out, err := (&execution{strict: true}).run(ctx, text, data)
 	return string(out), err
 }
 
@@ -84,7 +84,7 @@ func TestALoopWithNoOutputIsStopped(t *testing.T) {
 
 func TestAConfidentialTemplateIsNeverQuoted(t *testing.T) {
 	for _, text := range []string{"{{ marker }}", "{{ .marker }}", `{{ fail "marker" }}`, "{{ marker"} {
-		if _, err := run(t.Context(), text, map[string]string{}, "missingkey=error", true); err == nil || strings.Contains(err.Error(), "marker") {
+		if _, err := (&execution{strict: true, confidential: true}).run(t.Context(), text, map[string]string{}); err == nil || strings.Contains(err.Error(), "marker") {
 			t.Errorf("%s: got %v", text, err)
 		}
 	}

@@ -75,7 +75,7 @@ func Target(ctx context.Context, t *api.Template, data map[string][]byte, source
 }
 
 func (r *renderer) run(ctx context.Context, text string, confidential bool) ([]byte, error) {
-	out, err := run(ctx, text, r.values, "missingkey=error", confidential)
+	out, err := (&execution{strict: true, confidential: confidential}).run(ctx, text, r.values)
 	if r.size += len(out); r.size > 2*MaxOutput {
 		return nil, errTooLarge
 	}
