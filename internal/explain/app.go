@@ -82,7 +82,7 @@ func Describe(app *decl.App, in decl.Install, p *policy.Policy, rights []manifes
 		for _, controller := range app.Controllers {
 			if controller.Capability == c {
 				described.Controllers = append(described.Controllers, Controller{
-					controller.ID, controller.Site.String(), controller.Target.String(), terms(controller.Confined(in.Ignored)),
+					controller.ID, controller.Site.String(), controller.String(), terms(controller.Confined(in.Ignored)),
 				})
 			}
 		}
@@ -109,7 +109,7 @@ func rulesOf(c *decl.Capability, in decl.Install, p *policy.Policy) []*Rule {
 			continue
 		}
 		if i := slices.IndexFunc(rules, func(have *Rule) bool { return have.ID == r.ID }); i >= 0 {
-			rules[i].Resources = append(rules[i].Resources, r.Target.String())
+			rules[i].Resources = append(rules[i].Resources, r.String())
 			continue
 		}
 		described := &Rule{

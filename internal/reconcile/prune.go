@@ -168,9 +168,10 @@ func (r *Run) recordKinds(ctx context.Context, change func(recorded []string) []
 	err := s.patch(ctx, "", func() (*mergePatch, error) {
 		recorded := s.meta.Annotations[s.Key()]
 		wanted := new(strings.Join(slices.Compact(slices.Sorted(slices.Values(change(strings.Fields(recorded))))), " "))
-		if *wanted == recorded {
+		switch *wanted {
+		case recorded:
 			return nil, nil
-		} else if *wanted == "" {
+		case "":
 			wanted = nil
 		}
 		return &mergePatch{Metadata: metadataPatch{Annotations: map[string]*string{s.Key(): wanted}}}, nil
