@@ -1,4 +1,4 @@
-# Ordinary cert-manager manifests. main.go fills in the four values that start with a dollar sign.
+# Ordinary cert-manager manifests. e2e/certsdemo fills in the four values that start with a dollar sign.
 apiVersion: v1
 kind: Secret
 metadata: {name: tsig, namespace: default}
