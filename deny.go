@@ -1,8 +1,8 @@
 package pintle
 
 import (
-	"strings"
 	"fmt"
+	"strings"
 
 	"github.com/pintle-dev/pintle/internal/decl"
 )

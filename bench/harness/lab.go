@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/pintle-dev/pintle/internal/cluster"
 )
@@ -55,7 +56,11 @@ func (l *Lab) Build(ctx context.Context, pkg string) (string, error) {
 		return "", err
 	}
 	l.Logf("building %s", pkg)
-	if out, err := exec.CommandContext(ctx, "go", "build", "-buildvcs=false", "-o", program, pkg).CombinedOutput(); err != nil {
+	build := exec.CommandContext(ctx, "go", "build", "-buildvcs=false", "-o", program, pkg)
+	if !strings.HasPrefix(pkg, ".") {
+		build.Dir = ".." // with Pintle's own go.mod, as it is shipped
+	}
+	if out, err := build.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building %s: %w\n%s", pkg, err, out)
 	}
 	return program, nil
