@@ -27,7 +27,7 @@ func TestEqualScopesShareOneWatch_Fault12(t *testing.T) {
 	kind, other := w.install(widgetKind()), testenv.Namespace(t)
 	a, err := w.manager.Acquire("a", informer.Scope{Kind: kind, Namespaces: []string{w.ns, other}, Labels: "x=1,y in (p,q)"})
 	w.must(err)
-	same := informer.Scope{Kind: kind, Namespaces: []string{other, w.ns, other}, Labels: "y in (q, p), x==1"}
+	same := informer.Scope{Kind: kind, Namespaces: []string{other, w.ns, other}, Labels: "y in (q, p), x==1", JSON: true}
 	for range 2 {
 		b, err := w.manager.Acquire("b", same)
 		if w.must(err); a != b {

@@ -111,6 +111,8 @@ func (s Scope) compile() (*compiledScope, error) {
 	if err := errors.Join(c.checkKind(), c.compileNamespaces(), c.compileLabels(), c.compileFields()); err != nil {
 		return nil, fmt.Errorf("informer: scope %s: %w", s, err)
 	}
+	// A custom resource comes as JSON anyway, so asking for that must not start a second watch.
+	c.JSON = c.JSON && newFormat(c.Kind, c.MetadataOnly).message != nil
 	c.key = scopeKey{
 		selection: selection{
 			kind: c.Kind, labels: c.Labels, fields: c.Fields, allNamespaces: c.AllNamespaces,
