@@ -75,14 +75,14 @@ func Register(app *pintle.App, c *pintle.Capability, s Settings) error {
 	c.Grant(rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"serviceaccounts/token"}, Verbs: []string{"create"}})
 
 	// A store that hangs holds PerStore workers, so there are enough for several.
-	workers := pintle.Workers(8 * s.PerStore)
+	workers, pushers, checkers := pintle.Workers(8*s.PerStore), pintle.Workers(4*s.PerStore), pintle.Workers(16)
 	pintle.When[api.ExternalSecret](c).Reconcile("external-secret", k.syncExternal, pintle.OwnStatus(), workers)
 	pintle.When[api.ClusterExternalSecret](c).Reconcile("cluster-external-secret", k.fanOut, pintle.OwnStatus())
-	pintle.When[api.SecretStore](c).Reconcile("store", checkStore[api.SecretStore](k, api.KindStore), pintle.OwnStatus(), workers)
-	pintle.When[api.ClusterSecretStore](c).Reconcile("cluster-store", checkStore[api.ClusterSecretStore](k, api.KindClusterStore), pintle.OwnStatus(), workers)
+	pintle.When[api.SecretStore](c).Reconcile("store", checkStore[api.SecretStore](k, api.KindStore), pintle.OwnStatus(), checkers)
+	pintle.When[api.ClusterSecretStore](c).Reconcile("cluster-store", checkStore[api.ClusterSecretStore](k, api.KindClusterStore), pintle.OwnStatus(), checkers)
 	pushes := pintle.When[api.PushSecret](c)
-	pushes.Where(func(p *api.PushSecret) bool { return !deletesRemote(p) }).Reconcile("push", k.push, pintle.OwnStatus(), workers)
-	pushes.Where(deletesRemote).Reconcile("push-and-delete", k.push, pintle.OwnStatus(), workers).
+	pushes.Where(func(p *api.PushSecret) bool { return !deletesRemote(p) }).Reconcile("push", k.push, pintle.OwnStatus(), pushers)
+	pushes.Where(deletesRemote).Reconcile("push-and-delete", k.push, pintle.OwnStatus(), pushers).
 		Finalize(k.unpush, pintle.FinalizerName(api.PushFinalizer))
 
 	forgetOnDelete[api.ExternalSecret](k, c, "external-secret")
