@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -156,6 +157,7 @@ func (r *Run) Listed(s caches.Source, query informer.Query, items []*informer.It
 		r.reads.blocked = append(r.reads.blocked, listRead{f, query})
 		return
 	}
+	query.Namespace, query.Value = strings.Clone(query.Namespace), strings.Clone(query.Value)
 	r.reads.lists = append(r.reads.lists, listRead{f, query})
 	for _, item := range items {
 		r.saw(f, keyOf(item), item.ResourceVersion(), false)
@@ -186,6 +188,8 @@ func (r *Run) saw(f *feed, object key, version string, replace bool) {
 	i, known := r.seen[seenKey{f, object}]
 	switch {
 	case !known:
+		// These outlive the run, and a decoded string would keep its neighbours in memory.
+		object, version = key{Namespace: strings.Clone(object.Namespace), Name: strings.Clone(object.Name)}, strings.Clone(version)
 		r.seen[seenKey{f, object}] = len(r.reads.objects)
 		r.reads.objects = append(r.reads.objects, objectRead{f, object, version})
 	case replace:
