@@ -48,7 +48,7 @@ func Secrets(documents ...[]byte) *strings.Replacer {
 				add(encoded)
 				add(string(plain))
 				if err == nil {
-					values = append(values, strings.Trim(fmt.Sprint(plain), "[]"), hex.EncodeToString(plain))
+					values = append(values, strings.Trim(fmt.Sprintf("%d", plain), "[]"), hex.EncodeToString(plain))
 				}
 			}
 		}
