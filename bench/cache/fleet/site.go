@@ -70,7 +70,7 @@ func (s *Site) DeepCopyObject() runtime.Object {
 
 func (l *SiteList) DeepCopyObject() runtime.Object {
 	out := &SiteList{TypeMeta: l.TypeMeta, Items: make([]Site, len(l.Items))}
-	l.ListMeta.DeepCopyInto(&out.ListMeta)
+	l.DeepCopyInto(&out.ListMeta)
 	for i := range l.Items {
 		l.Items[i].DeepCopyInto(&out.Items[i])
 	}
