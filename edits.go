@@ -138,6 +138,7 @@ func (e *Editor[T]) Create(ctx context.Context, object *T) (*T, error) {
 	if err != nil {
 		return nil, fmt.Errorf("creating %s: %w", ref, err)
 	}
+	reconcile.Created(ctx, ref.Resource.GVK().GroupKind(), ref.Namespace, ref.Name)
 	return decodeJSON[T](body)
 }
 

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	"github.com/pintle-dev/pintle/informer"
 	"github.com/pintle-dev/pintle/internal/caches"
 	"github.com/pintle-dev/pintle/internal/decl"
@@ -180,6 +182,23 @@ func (r *Run) Changed(s caches.Source, namespace, name, version string) {
 	f, object := r.feedOf(s), key{Namespace: namespace, Name: name}
 	if _, read := r.seen[seenKey{f, object}]; f != nil && (read || slices.ContainsFunc(r.reads.lists, func(l listRead) bool { return l.feed == f })) {
 		r.saw(f, object, version, true)
+	}
+}
+
+// Created repeats a run that missed an object and then created it. The object's arrival would do that,
+// but if it is deleted before the run ends, the caches show the same miss as before.
+func Created(ctx context.Context, kind schema.GroupKind, namespace, name string) {
+	r := RunOf(ctx)
+	if r == nil {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, f := range r.reads.feeds {
+		i, read := r.seen[seenKey{f, key{Namespace: namespace, Name: name}}]
+		if read && r.reads.objects[i].version == "" && f.source.Resource.GVK().GroupKind() == kind {
+			r.reconciler.queue.Add(r.key, queue.Changed)
+		}
 	}
 }
 
