@@ -7,7 +7,6 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/client-go/rest"
@@ -28,7 +27,6 @@ type Env struct {
 	REST      *rest.Config // nil under check and in-process tests
 	Objects   [][]byte     // with no cluster: the JSON objects that stand in for one
 	Log       *slog.Logger
-	Linger    time.Duration // how long an unused informer stays; zero is its default
 	Metrics   prometheus.Registerer
 	// OnReconcile, if set, is told how each reconcile ended. It must not block.
 	OnReconcile func(Reconciled)

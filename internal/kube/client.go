@@ -42,7 +42,7 @@ func Informers(e *env.Env) (*informer.Manager, error) {
 		if e.REST == nil {
 			return nil, env.ErrNoCluster
 		}
-		m, err := informer.New(e.REST, informer.Options{Logger: e.Log, Registerer: e.Metrics, Linger: e.Linger})
+		m, err := informer.New(e.REST, informer.Options{Logger: e.Log, Registerer: e.Metrics})
 		if err == nil {
 			e.OnClose(m.Close)
 		}
