@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -37,10 +38,16 @@ func start(t *testing.T, dir string, env []string, argv ...string) *background {
 	defer w.Close()
 	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = dir, environment(t, env...), w, w
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // as a shell's job
 	if err := cmd.Start(); err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { _, _, _ = cmd.Process.Kill(), cmd.Wait(), r.Close() })
+	t.Cleanup(func() {
+		if cmd.ProcessState == nil {
+			_, _ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL), cmd.Wait()
+		}
+		_ = r.Close()
+	})
 	return &background{t: t, cmd: cmd, pipe: r}
 }
 

@@ -49,6 +49,11 @@ func newRoot() *cobra.Command {
 		moduleCommand("check", "Run the module's rules over files, with no cluster", "  pintle check samples\n  helm template ./chart | pintle check -"),
 		moduleCommand("manifests", "Print or write the module's install files", "  pintle manifests\n  pintle manifests --format helm --out chart"),
 		moduleCommand("undeploy", "Remove the module from a cluster, and keep its CRDs and stored data", "  pintle undeploy"),
+		moduleCommand("explain", "Say why each of the module's rules did or did not fire, or list its rules and rights", "  pintle explain\n  pintle explain samples/denied.yaml"),
+		moduleCommand("scan", "Run the module's rules over a cluster's objects, writing nothing", "  pintle scan -n shop"),
+		moduleCommand("store", "List, read, export and import the module's stored values", "  pintle store export > backup.json"),
+		moduleCommand("trust", "Show or rotate the CA of the module's webhooks", "  pintle trust status"),
+		moduleCommand("revision", "Show the module's installed revisions, or make one the default", "  pintle revision promote v2"),
 		moduleCommand("monitor", "Stream the deployed module's decisions", "  pintle monitor"),
 	)
 	return root

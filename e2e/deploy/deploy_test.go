@@ -37,6 +37,7 @@ func TestInstallation(t *testing.T) {
 		{"UndeployKeepsDataUnlessTold", "data", testUndeploy},
 		{"RevisionsAreDeployedAndRemovedApart", "canary", testRevisions},
 		{"DeployAsksFirstAndTakesNothingOver", "asks", testAsking},
+		{"SuppliedCertificatesWorkInAPod", "supplied", testSuppliedCertificates},
 		{"BadInputGetsOneLine", "input", testBadInput},
 	} {
 		t.Run(c.name, func(t *testing.T) { c.test(t, l.fixture(t, c.app)) })

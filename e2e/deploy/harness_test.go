@@ -4,6 +4,7 @@ package deploy
 import (
 	"bytes"
 	"context"
+	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -59,6 +60,8 @@ type lab struct {
 	*cluster.Cluster
 	client   *kubernetes.Clientset
 	auditLog string
+	// apiServerCertificate is the folder of what the API server presents to suppliedService.
+	apiServerCertificate string
 }
 
 const auditPolicy = `{"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": [
@@ -68,10 +71,11 @@ const auditPolicy = `{"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitSt
 
 func newLab(t *testing.T) *lab {
 	dir := t.TempDir()
-	l := &lab{auditLog: filepath.Join(dir, "audit.log")}
+	l := &lab{auditLog: filepath.Join(dir, "audit.log"), apiServerCertificate: issue(t, "kube-apiserver", x509.ExtKeyUsageClientAuth)}
 	check(t, os.WriteFile(filepath.Join(dir, "policy.json"), []byte(auditPolicy), 0o600))
 	l.Cluster = testenv.Fresh(t, cluster.Options{Progress: os.Stderr, APIServerArgs: []string{
 		kubelet.ServiceRange(), "--audit-policy-file=" + filepath.Join(dir, "policy.json"), "--audit-log-path=" + l.auditLog,
+		presentCertificate(t, l.apiServerCertificate),
 	}})
 	l.client = testenv.ClientFor(t, l.Config)
 	return l
@@ -118,7 +122,7 @@ func (l *lab) fixture(t *testing.T, name string) *app {
 	a := l.app(t, name, filepath.Join(t.TempDir(), name))
 	check(t, os.Symlink(testenv.Build(t, "e2e/deploy/fixture"), a.program))
 	a.kubectl("create", "namespace", name)
-	kubelet.Start(t, l.Config, kubelet.Options{Namespace: a.namespace, Programs: map[string]string{image: a.program}})
+	kubelet.Start(t, l.Config, kubelet.Options{Namespace: a.namespace, Programs: map[string]string{image: a.program}, Prepare: a.mountSecrets})
 	return a
 }
 

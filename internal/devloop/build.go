@@ -49,7 +49,8 @@ func Build(ctx context.Context, dir *tether.Dir, pkg string) (string, error) {
 	}
 	program := filepath.Join(dir.Path, "module")
 	// Without debug data, linking is much faster. The rename leaves a running build alone.
-	if _, err := goCommand("build", "-ldflags=-s -w", "-o", program+".new", "--", pkg); err != nil {
+	// As for the image, git is not asked: it fails in a checkout that another user owns.
+	if _, err := goCommand("build", "-buildvcs=false", "-ldflags=-s -w", "-o", program+".new", "--", pkg); err != nil {
 		return "", err
 	}
 	return program, os.Rename(program+".new", program)

@@ -117,6 +117,9 @@ func readKind(doc objfile.Document, version string) (*kind, error) {
 		if v.Name != version && (version != "" || !v.Storage) {
 			continue
 		}
+		if version == "" && !v.Served {
+			return nil, fmt.Errorf("its storage version %s is not served; choose a version with --version", v.Name)
+		}
 		if v.Schema == nil || v.Schema.OpenAPIV3Schema == nil {
 			return nil, fmt.Errorf("version %q has no schema", v.Name)
 		}

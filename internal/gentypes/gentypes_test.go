@@ -221,6 +221,7 @@ func TestBadInput(t *testing.T) {
 		{good + "---\n" + good, "p", "", "it appears twice"},
 		{strings.Replace(good, "k8s.io/v1", "k8s.io/v1beta1", 1), "p", "", "only apiextensions.k8s.io/v1 is read"},
 		{strings.Replace(good, "plural", "plurals", 1), "p", "", "are required"},
+		{strings.ReplaceAll(good, "served: true", "served: false"), "p", "", "its storage version v1 is not served"},
 		{"apiVersion: v1\nkind: Pod\n", "p", "", "no CustomResourceDefinition"},
 		{"a: [", "p", "", "f:1: invalid YAML"},
 	} {

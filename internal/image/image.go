@@ -113,13 +113,19 @@ func parsePlatforms(names []string) (platforms []v1.Platform, _ error) {
 	return platforms, nil
 }
 
+// settingsFor picks the baseline of an architecture, whatever the user's own machine is tuned for.
+func settingsFor(platform v1.Platform) []string {
+	return []string{
+		"CGO_ENABLED=0", "GOOS=linux", "GOARCH=" + platform.Architecture, "GOAMD64=v1", "GOARM64=v8.0", "GOPPC64=power8", "GORISCV64=rva20u64",
+		"GOARM=" + cmp.Or(strings.TrimPrefix(platform.Variant, "v"), "7"),
+	}
+}
+
 func (i *Image) compile(ctx context.Context, opts Options, platform v1.Platform, program string) error {
 	goCommand := func(args ...string) (string, error) {
 		cmd := exec.Command("go", args...)
 		cmd.Dir = opts.Dir
-		// The baseline of each architecture, whatever the user's own machine is tuned for.
-		cmd.Env = append(cmd.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+platform.Architecture, "GOAMD64=v1", "GOARM64=v8.0",
-			"GOARM="+cmp.Or(strings.TrimPrefix(platform.Variant, "v"), "7"), "GOTMPDIR="+i.work.Path)
+		cmd.Env = slices.Concat(cmd.Environ(), settingsFor(platform), []string{"GOTMPDIR=" + i.work.Path})
 		var stdout, stderr bytes.Buffer
 		cmd.Stdout, cmd.Stderr = &stdout, &stderr
 		if err := tether.Run(ctx, cmd, i.work.Hold); err != nil {

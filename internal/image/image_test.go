@@ -9,11 +9,16 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/google/go-containerregistry/pkg/authn"
@@ -121,6 +126,41 @@ func TestTheArchiveIsReproducible(t *testing.T) {
 	if must(build(t, strings.Replace(hello, "hello", "other", 1))).Digest() == img.Digest() {
 		t.Error("another program has the same digest")
 	}
+}
+
+func TestTheUsersTuningDoesNotReachAnyPlatform(t *testing.T) {
+	tuned := []string{"GOAMD64=v3", "GOARM=5", "GOARM64=v9.0", "GOPPC64=power10", "GORISCV64=rva22u64"}
+	for _, platform := range must(parsePlatforms(supported)) {
+		features := func(env ...string) string {
+			cmd := exec.Command("go", "list", "-f", "{{context.ToolTags}}", "unsafe")
+			cmd.Env = slices.Concat(os.Environ(), env, settingsFor(platform))
+			return string(must(cmd.Output()))
+		}
+		if got, want := features(tuned...), features(); got != want {
+			t.Errorf("%s is built for %s, want %s", platform, got, want)
+		}
+	}
+}
+
+func TestAnAccessCheckLeavesNoUploadOpen(t *testing.T) {
+	t.Setenv("DOCKER_CONFIG", t.TempDir())
+	registry := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: testenv.Registry(t)})
+	var cancelled atomic.Bool
+	registry.ModifyResponse = func(r *http.Response) error {
+		cancelled.CompareAndSwap(false, r.Request.Method == http.MethodDelete && r.StatusCode == http.StatusNoContent)
+		return nil
+	}
+	proxy := httptest.NewServer(registry)
+	defer proxy.Close()
+	if err := must(ParseTarget(proxy.Listener.Addr().String()+"/tiny", false)).CheckAccess(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	testenv.Eventually(t, func() error {
+		if !cancelled.Load() {
+			return errors.New("the upload is still open")
+		}
+		return nil
+	})
 }
 
 func TestPushUsesTheUsersCredentials(t *testing.T) {

@@ -82,7 +82,8 @@ func (g guard) RoundTrip(r *http.Request) (*http.Response, error) {
 	if r.URL.Scheme == "http" && !g.plainHTTP {
 		return nil, errors.New("plain HTTP needs --insecure-registry")
 	}
-	if g.ctx != nil {
+	// The library cancels the upload that an access check began, after the check has returned.
+	if g.ctx != nil && r.Method != http.MethodDelete {
 		r = r.WithContext(g.ctx)
 	}
 	return g.next.RoundTrip(r)

@@ -13,12 +13,14 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/pager"
 
 	"github.com/pintle-dev/pintle/internal/manifest"
 	"github.com/pintle-dev/pintle/internal/revision"
@@ -28,6 +30,7 @@ const (
 	fieldManager   = "pintle-deploy"
 	requestTimeout = 30 * time.Second
 	pollInterval   = 250 * time.Millisecond
+	pageSize       = 100
 
 	kindCRD        = "CustomResourceDefinition"
 	kindDeployment = "Deployment"
@@ -104,14 +107,25 @@ func (c *cluster) get(ctx context.Context, kind, namespace, name string) (object
 	return o, nil
 }
 
+// list reads in pages and keeps no Secret's data, since a store can hold gigabytes.
 func (c *cluster) list(ctx context.Context, kind, namespace, selector string) ([]object, error) {
-	list, err := c.api(kind, namespace).List(ctx, metav1.ListOptions{LabelSelector: selector})
+	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		page, err := c.api(kind, namespace).List(ctx, options)
+		if err == nil && kind == kindSecret {
+			for _, secret := range page.Items {
+				delete(secret.Object, "data")
+			}
+		}
+		return page, err
+	})
+	pages.PageSize = pageSize
+	var objects []object
+	err := pages.EachListItem(ctx, metav1.ListOptions{LabelSelector: selector}, func(item runtime.Object) error {
+		objects = append(objects, item.(object))
+		return nil
+	})
 	if err != nil {
 		return nil, fmt.Errorf("listing %s: %w", resourceOf(kind).Resource, err)
-	}
-	objects := make([]object, len(list.Items))
-	for i := range list.Items {
-		objects[i] = &list.Items[i]
 	}
 	return objects, nil
 }

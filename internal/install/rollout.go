@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -120,7 +121,8 @@ func podObstacle(pod *corev1.Pod) *obstacle {
 			return &obstacle{text: "has no node: " + c.Message, notable: true}
 		}
 	}
-	for _, c := range pod.Status.ContainerStatuses {
+	// An init container, such as one that a mesh adds, holds back all that follow it.
+	for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 		waiting, ended := c.State.Waiting, cmp.Or(c.State.Terminated, c.LastTerminationState.Terminated)
 		switch {
 		case c.Ready:
@@ -134,8 +136,12 @@ func podObstacle(pod *corev1.Pod) *obstacle {
 			return &obstacle{text: "runs but is not ready; its log says why"}
 		}
 	}
-	if pod.Status.Phase == corev1.PodPending {
-		return &obstacle{text: "is pending: no node has started it"}
+	switch {
+	case pod.Status.Phase != corev1.PodPending:
+		return nil
+	case len(pod.Status.ContainerStatuses) > 0:
+		// A kubelet tells of a volume that it cannot mount in an Event alone.
+		return &obstacle{text: "is on a node but has not started; its Events say why, such as a missing Secret"}
 	}
-	return nil
+	return &obstacle{text: "is pending: no node has started it"}
 }

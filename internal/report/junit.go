@@ -22,8 +22,15 @@ type (
 	}
 	junitMessage struct {
 		Message string `xml:"message,attr"`
+		Text    string `xml:",chardata"`
 	}
 )
+
+// junitMessageOf says the text twice, since some readers show only the attribute and others only the body.
+func junitMessageOf(text string) *junitMessage {
+	text = redact.Line(text)
+	return &junitMessage{text, text}
+}
 
 // writeJUnit makes a suite of each rule, and a case of each finding. A case
 // fails if the finding would make the command fail.
@@ -52,8 +59,14 @@ func (r *Report) writeJUnit(o *output) {
 			}
 		}
 		start := element("testsuite", "name", name, "tests", fmt.Sprint(n), "failures", fmt.Sprint(failures), "errors", fmt.Sprint(errors), "skipped", fmt.Sprint(skipped))
+		seen := map[string]int{}
 		for i := range n {
-			o.keep(e.Encode(at(i)))
+			c := at(i)
+			// GitLab keeps only the first case of a name, which could hide a failure behind a skip.
+			if seen[c.Name]++; seen[c.Name] > 1 {
+				c.Name = fmt.Sprintf("%s (%d)", c.Name, seen[c.Name])
+			}
+			o.keep(e.Encode(c))
 		}
 		o.keep(e.EncodeToken(start.End()))
 	}
@@ -74,7 +87,7 @@ func (r *Report) writeJUnit(o *output) {
 	}
 	if all := append(gaps[:len(gaps):len(gaps)], r.Notes...); len(all) > 0 {
 		suite("not scanned", len(all), func(i int) junitCase {
-			c, why := junitCase{Class: "not scanned", Name: redact.Line(all[i].What)}, &junitMessage{redact.Line(all[i].Why)}
+			c, why := junitCase{Class: "not scanned", Name: redact.Line(all[i].What)}, junitMessageOf(all[i].Why)
 			if i < len(gaps) {
 				c.Error = why
 			} else {
@@ -94,7 +107,7 @@ func (r *Report) junitCaseOf(f Finding) junitCase {
 		c.Name += ", container " + f.Container
 	}
 	c.Name = redact.Line(c.Name)
-	message := &junitMessage{redact.Line(f.Detail())}
+	message := junitMessageOf(f.Detail())
 	switch {
 	case f.Outcome == admission.Failed:
 		c.Error = message

@@ -38,7 +38,7 @@ func sample(command string) *Report {
 	for range 3 {
 		add(Subject{Namespace: "shop", Kind: "Deployment", Name: "web"}, decision("a/root", admission.Denied, "runs as root"), decision("a/tag", admission.Audited, "latest"))
 	}
-	add(Subject{Namespace: "blog", Kind: "Pod", Name: "old", File: "my dir/a.yaml", Line: 7}, decision("a/root", admission.Exempted, "runs as root"), decision("a/tag", admission.Allowed, ""))
+	add(Subject{Namespace: "blog", Kind: "Pod", Name: "old", File: "./my dir/b/../a.yaml", Line: 7}, decision("a/root", admission.Exempted, "runs as root"), decision("a/tag", admission.Allowed, ""))
 	add(Subject{Kind: "ClusterRole", Name: markup}, decision("b/rbac", admission.Failed, markup))
 	add(Subject{Namespace: "kube-system", Kind: "Pod", Name: "dns"}, decision("a/root", admission.Skipped, ""))
 	r.NotScanned = append(r.NotScanned, Gap{"secrets", markup})
@@ -108,7 +108,13 @@ func TestSARIF(t *testing.T) {
 	}
 	equal(t, []string{"a/root note my%20dir/a.yaml:7 1", "a/root error shop/Deployment/web:1 0", "a/tag warning shop/Deployment/web:1 0"}, got)
 	equal(t, false, log.Runs[0].Invocations[0].Successful)
-	equal(t, false, strings.Contains(log.Runs[0].Results[3].Message.Text, "[a](b)"))
+	equal(t, "unicodeCodePoints", log.Runs[0].ColumnKind)
+	for _, r := range log.Runs[0].Results {
+		equal(t, true, r.Suppressions != nil)
+	}
+	if text := log.Runs[0].Results[3].Message.Text; strings.Contains(text, "[a](b)") || !strings.Contains(text, " {{{{script}}}} ") {
+		t.Errorf("a link or a placeholder is left in %q", text)
+	}
 }
 
 func TestJUnitFailsWhatTheCommandFails(t *testing.T) {
@@ -126,6 +132,20 @@ func TestJUnitFailsWhatTheCommandFails(t *testing.T) {
 		must(t, xml.Unmarshal(written(t, sample(command), "junit"), &got))
 		equal(t, []suite{{"a/root", 2, 1, 0, 1}, {"a/tag", 2, audited, 0, 0}, {"b/rbac", 1, 0, 1, 0}, {"not scanned", 1, 0, 1, 0}}, got.Suites)
 	}
+}
+
+func TestJUnitCasesHaveNamesOfTheirOwnAndTheirMessageAsText(t *testing.T) {
+	r := New("shop", "check")
+	r.Add(Subject{Kind: "Pod", Name: "web"}, []admission.Decision{decision("a/r", admission.Denied, "first"), decision("a/r", admission.Denied, "<second>")})
+	type testCase struct {
+		Name    string `xml:"name,attr"`
+		Failure string `xml:"failure"`
+	}
+	var got struct {
+		Cases []testCase `xml:"testsuite>testcase"`
+	}
+	must(t, xml.Unmarshal(written(t, r, "junit"), &got))
+	equal(t, []testCase{{"Pod web", "<second>"}, {"Pod web (2)", "first"}}, got.Cases)
 }
 
 func TestPastItsLimitsAReportStillCounts(t *testing.T) {

@@ -26,6 +26,7 @@ type (
 			Successful    bool          `json:"executionSuccessful"`
 			Notifications []sarifNotice `json:"toolExecutionNotifications,omitempty"`
 		} `json:"invocations"`
+		ColumnKind string `json:"columnKind"`
 	}
 	sarifRule struct {
 		ID          string    `json:"id"`
@@ -43,7 +44,7 @@ type (
 		sarifNotice
 		Locations    [1]sarifLocation   `json:"locations"`
 		Fingerprints map[string]string  `json:"partialFingerprints"`
-		Suppressions []sarifSuppression `json:"suppressions,omitempty"`
+		Suppressions []sarifSuppression `json:"suppressions"` // a run has it in every result or in none
 	}
 	sarifLocation struct {
 		Physical struct {
@@ -66,7 +67,7 @@ type (
 )
 
 func (r *Report) writeSARIF(o *output) {
-	var run sarifRun
+	run := sarifRun{ColumnKind: "unicodeCodePoints"}
 	driver, invocation := &run.Tool.Driver, &run.Invocations[0]
 	driver.Name, driver.Rules = r.App, []sarifRule{}
 	for _, id := range slices.Sorted(maps.Keys(r.Rules)) {
@@ -91,10 +92,10 @@ func (r *Report) writeSARIF(o *output) {
 	o.text("}]}\n")
 }
 
-var linkStart = strings.NewReplacer("](", "] (")
+var sarifMarkup = strings.NewReplacer("](", "] (", "{", "{{", "}", "}}")
 
-// plain keeps a message from being read as a link, which SARIF writes as [text](target).
-func plain(text string) sarifText { return sarifText{linkStart.Replace(text)} }
+// plain keeps a message from being read as a link, [text](target), or as a placeholder, {0}.
+func plain(text string) sarifText { return sarifText{sarifMarkup.Replace(text)} }
 
 func sarifResultOf(f Finding) sarifResult {
 	level := "note"
@@ -107,7 +108,7 @@ func sarifResultOf(f Finding) sarifResult {
 	identity := sha256.Sum256(fmt.Appendf(nil, "%q", []string{f.Rule, f.Namespace, f.Kind, f.Name, f.Container, f.Field, f.Message}))
 	result := sarifResult{
 		Rule: f.Rule, sarifNotice: sarifNotice{level, plain(f.String() + ": " + f.Detail())},
-		Fingerprints: map[string]string{"pintle/v1": fmt.Sprintf("%x", identity[:16])},
+		Fingerprints: map[string]string{"pintle/v1": fmt.Sprintf("%x", identity[:16])}, Suppressions: []sarifSuppression{},
 	}
 	location := &result.Locations[0]
 	name := path.Join(f.Namespace, f.Kind, f.Name)
@@ -115,7 +116,7 @@ func sarifResultOf(f Finding) sarifResult {
 	// Code scanning services drop a result with no file, so an object in a cluster gets its name as one.
 	uri := url.URL{Path: name}
 	if f.File != "" {
-		uri.Path = filepath.ToSlash(f.File)
+		uri.Path = filepath.ToSlash(filepath.Clean(f.File))
 	}
 	if filepath.IsAbs(f.File) {
 		uri.Scheme = "file"

@@ -131,9 +131,12 @@ func (r *reporter) build(scanned *report.Report) map[string]*policyReport {
 		}
 		bytes[f.Namespace] += size
 		total += size
+		subject := corev1.ObjectReference{APIVersion: f.APIVersion, Kind: f.Kind, Namespace: f.Namespace, Name: f.Name}
+		if kind, _ := kinds.ByKind(subject.GroupVersionKind()); kind.ClusterScoped {
+			subject.Namespace = "" // a Namespace, or the Node of a mirror Pod, is reported in a namespace but is in none
+		}
 		p.Results = append(p.Results, policyResult{
-			Source: r.app, Policy: f.Rule, Result: resultOf[f.Outcome], Message: message,
-			Resources:  []corev1.ObjectReference{{APIVersion: f.APIVersion, Kind: f.Kind, Namespace: f.Namespace, Name: f.Name}},
+			Source: r.app, Policy: f.Rule, Result: resultOf[f.Outcome], Message: message, Resources: []corev1.ObjectReference{subject},
 			Properties: map[string]string{"mode": string(f.Mode), "objects": strconv.Itoa(f.Objects)},
 		})
 	}

@@ -175,7 +175,7 @@ func TestWhatCannotBeListedOrJudgedIsNeverClean(t *testing.T) {
 }
 
 // grant gives a ServiceAccount exactly the rights that the app declares for its leader.
-func grant(t *testing.T, app *decl.App, namespace string) *rest.Config {
+func grant(t *testing.T, app *decl.App, namespace string, confined bool) *rest.Config {
 	api := testenv.Client(t).RbacV1()
 	plan, err := serving.Settings{}.Plan(app, decl.Install{Namespace: namespace})
 	must(t, err)
@@ -192,7 +192,7 @@ func grant(t *testing.T, app *decl.App, namespace string) *rest.Config {
 		}
 		role := rbacv1.RoleRef{Kind: "ClusterRole", Name: meta.Name}
 		if len(g.Namespaces) == 0 {
-			if i < len(app.Grants) {
+			if i < len(app.Grants) && confined {
 				t.Errorf("%v is granted cluster-wide", g.Rule)
 			}
 			_, err := api.ClusterRoleBindings().Create(t.Context(), &rbacv1.ClusterRoleBinding{ObjectMeta: meta, RoleRef: role, Subjects: subjects}, metav1.CreateOptions{})
@@ -215,13 +215,26 @@ func metric(t *testing.T, url, name string, labels ...string) float64 {
 	return testenv.ParseMetrics(t, text).Sum(name, labels...)
 }
 
-// The CRD stands in for the working group's, with no schema.
-const reportCRD = `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: policyreports.wgpolicyk8s.io},
-  spec: {group: wgpolicyk8s.io, scope: Namespaced, names: {kind: PolicyReport, plural: policyreports},
-  versions: [{name: v1alpha2, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}`
+// reportCRD has the types, enums and required fields of the working group's v1alpha2 schema, for the
+// fields that a report may use. The server refuses an apply with any other.
+func reportCRD(kind, scope string) string {
+	return strings.NewReplacer("KIND", kind, "PLURAL", strings.ToLower(kind)+"s", "SCOPE", scope, "TEXT", "{type: string}", "COUNT", "{type: integer}").Replace(`
+{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: PLURAL.wgpolicyk8s.io},
+  spec: {group: wgpolicyk8s.io, scope: SCOPE, names: {kind: KIND, plural: PLURAL},
+  versions: [{name: v1alpha2, served: true, storage: true, schema: {openAPIV3Schema: {type: object, properties: {
+    summary: {type: object, properties: {pass: COUNT, fail: COUNT, warn: COUNT, error: COUNT, skip: COUNT}},
+    results: {type: array, items: {type: object, required: [policy], properties: {
+      source: TEXT, policy: TEXT, message: TEXT, result: {type: string, enum: [pass, fail, warn, error, skip]},
+      properties: {type: object, additionalProperties: TEXT},
+      resources: {type: array, items: {type: object, properties: {apiVersion: TEXT, kind: TEXT, namespace: TEXT, name: TEXT}}}}}}}}}}]}}`)
+}
 
+func reportsOf(t *testing.T, plural string) dynamic.NamespaceableResourceInterface {
+	return dynamic.NewForConfigOrDie(testenv.Config(t)).Resource(schema.GroupVersionResource{Group: "wgpolicyk8s.io", Version: "v1alpha2", Resource: plural})
+}
+
+// It is not parallel, because it must run before another test installs the CRD.
 func TestAScheduledScanKeepsOneBoundedReportUnderItsOwnRights_P13(t *testing.T) {
-	t.Parallel()
 	own, ns, client := testenv.Namespace(t), testenv.Namespace(t), testenv.Client(t)
 	const objects = listing.PageSize + 50
 	for i := range objects {
@@ -240,7 +253,7 @@ func TestAScheduledScanKeepsOneBoundedReportUnderItsOwnRights_P13(t *testing.T) 
 	_, err := declared(app).Resolve("", nil)
 	must(t, err)
 
-	proxy := faultproxy.Start(t, grant(t, declared(app), own))
+	proxy := faultproxy.Start(t, grant(t, declared(app), own, true))
 	ctx, stop := context.WithCancel(t.Context())
 	in, err := runner.Start(ctx, declared(app), runner.Config{REST: proxy.Config(), Role: runner.RoleControllers, HealthAddress: "127.0.0.1:0", Log: slog.New(slog.DiscardHandler)})
 	must(t, err)
@@ -253,8 +266,8 @@ func TestAScheduledScanKeepsOneBoundedReportUnderItsOwnRights_P13(t *testing.T) 
 		return nil
 	})
 
-	apply(t, "", reportCRD)
-	reports := dynamic.NewForConfigOrDie(testenv.Config(t)).Resource(schema.GroupVersionResource{Group: "wgpolicyk8s.io", Version: "v1alpha2", Resource: "policyreports"}).Namespace(ns)
+	apply(t, "", reportCRD("PolicyReport", "Namespaced"))
+	reports := reportsOf(t, "policyreports").Namespace(ns)
 	var written *unstructured.Unstructured
 	testenv.Eventually(t, func() (err error) {
 		written, err = reports.Get(t.Context(), "pintle-timed", metav1.GetOptions{})
@@ -279,6 +292,48 @@ func TestAScheduledScanKeepsOneBoundedReportUnderItsOwnRights_P13(t *testing.T) 
 	mended.Store(true)
 	testenv.Eventually(t, func() error {
 		if _, err := reports.Get(t.Context(), "pintle-timed", metav1.GetOptions{}); !apierrors.IsNotFound(err) {
+			return errors.Join(errors.New("the report is still there"), err)
+		}
+		return nil
+	})
+}
+
+func TestClusterScopedKindsAreReportedWithNoNamespace(t *testing.T) {
+	t.Parallel()
+	ns := testenv.Namespace(t)
+	apply(t, ns, reportCRD("PolicyReport", "Namespaced"), reportCRD("ClusterPolicyReport", "Cluster"), "{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: $NS}}")
+	app := pintle.New("wide", pintle.ScanEvery(time.Second), pintle.PolicyReports())
+	pintle.When[rbacv1.ClusterRole](app.Capability("roles")).WithName(ns).On(pintle.Create).Validate("name", denyAll)
+	pintle.When[corev1.Namespace](app.Capability("spaces")).WithName(ns).On(pintle.Create).Validate("name", denyAll, pintle.Warn)
+	own := testenv.Namespace(t)
+	_, err := declared(app).Resolve(own, nil)
+	must(t, err)
+	ctx, stop := context.WithCancel(t.Context())
+	in, err := runner.Start(ctx, declared(app), runner.Config{
+		REST: grant(t, declared(app), own, false), Namespace: own, Role: runner.RoleControllers, HealthAddress: "127.0.0.1:0", Log: slog.New(slog.DiscardHandler),
+	})
+	must(t, err)
+	defer func() { stop(); must(t, in.Wait()) }()
+
+	clusterReports := reportsOf(t, "clusterpolicyreports")
+	for want, reports := range map[string]dynamic.ResourceInterface{
+		"[{source: wide, policy: roles/name, result: fail, message: 'no', properties: {mode: enforce, objects: '1'}, resources: [{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, name: $NS}]}]": clusterReports,
+		"[{source: wide, policy: spaces/name, result: warn, message: 'no', properties: {mode: warn, objects: '1'}, resources: [{apiVersion: v1, kind: Namespace, name: $NS}]}]":                               reportsOf(t, "policyreports").Namespace(ns),
+	} {
+		var results any
+		must(t, yaml.Unmarshal([]byte(strings.ReplaceAll(want, "$NS", ns)), &results))
+		testenv.Eventually(t, func() error {
+			written, err := reports.Get(t.Context(), "pintle-wide", metav1.GetOptions{})
+			if err == nil && !cmp.Equal(results, written.Object["results"]) {
+				err = errors.New(cmp.Diff(results, written.Object["results"]))
+			}
+			return err
+		})
+	}
+
+	must(t, testenv.Client(t).RbacV1().ClusterRoles().Delete(t.Context(), ns, metav1.DeleteOptions{}))
+	testenv.Eventually(t, func() error {
+		if _, err := clusterReports.Get(t.Context(), "pintle-wide", metav1.GetOptions{}); !apierrors.IsNotFound(err) {
 			return errors.Join(errors.New("the report is still there"), err)
 		}
 		return nil
