@@ -37,14 +37,3 @@ func (o capabilityOption) applyToCapability(c *decl.Capability) { o(c) }
 func Description(text string) CapabilityOption {
 	return capabilityOption(func(c *decl.Capability) { c.Description = text })
 }
-
-// NamespaceList is the option that [Namespaces] returns.
-type NamespaceList struct{ names []string }
-
-// Namespaces confines a capability, or one handle, to these namespaces.
-func Namespaces(names ...string) NamespaceList { return NamespaceList{append([]string{}, names...)} }
-
-func (n NamespaceList) applyToCapability(c *decl.Capability) {
-	c.App.CheckNamespaces(c.Site, n.names)
-	c.Namespaces = append(c.Namespaces, n.names...)
-}

@@ -20,8 +20,8 @@ type Config struct {
 	Namespace string
 	// IgnoreNamespaces adds to the declared list.
 	IgnoreNamespaces []string
-	// Role is "admission" or "controllers" for a process that runs only that part. The default is "all".
-	Role string
+	// Role says which part of the app the process runs. The default is [RoleAll].
+	Role Role
 	// LeaseDuration is how long a silent leader keeps its lease: whole seconds, at least 4. The default is 15.
 	LeaseDuration time.Duration
 	// WebhookAddress is where reviews are served. The default is ":9443".
@@ -53,6 +53,16 @@ type Config struct {
 	// VerifyPatches applies each patch, and compares the result, before it is sent.
 	VerifyPatches bool
 }
+
+// Role is a part of an app that a process can run by itself.
+type Role string
+
+// The roles.
+const (
+	RoleAll         Role = "all"
+	RoleAdmission   Role = "admission"
+	RoleControllers Role = "controllers"
+)
 
 // Run serves the app until ctx ends, and then stops it in good order. It
 // reports every mistake in the declarations before it does anything else.

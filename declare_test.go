@@ -76,6 +76,7 @@ func TestMistakesAreRefusedAtStart(t *testing.T) {
 		"who made a change":             func(c, _ c) { pods(c).ByUser("a").On(pintle.Create).Watch("w", watch) },
 		"only Create, Update and":       func(c, _ c) { pods(c).On(pintle.Connect).Watch("w", watch) },
 		"must be positive":              func(c, _ c) { pods(c).On(pintle.Create).Watch("w", watch, pintle.Workers(0)) },
+		"only for reconcilers":          func(c, _ c) { pods(c).On(pintle.Create).Watch("w", watch, pintle.OwnStatus()) },
 		"or say pintle.AllNamespaces()": func(c, _ c) { pintle.Reads[corev1.Pod](c) },
 		"never means all":               func(c, _ c) { pintle.Reads[corev1.Pod](c, pintle.Namespaces()) },
 		"cannot name one":               func(c, _ c) { pintle.Reads[corev1.Node](c, pintle.Namespaces("a")) },

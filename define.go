@@ -57,7 +57,7 @@ type definition struct {
 	errs    []error
 }
 
-// DefineOption is an option of [Define].
+// DefineOption is an option of [Define] and [FallbackCRD].
 type DefineOption interface{ applyToDefinition(*definition) }
 
 type defineOption func(*definition)
@@ -76,7 +76,7 @@ func Categories(names ...string) DefineOption {
 
 // Column adds a text column to kubectl get, for what a column tag cannot reach:
 //
-//	pintle.Column("Synced", `.status.conditions[?(@.type=="Synced")].status`)
+//	pintle.Column("Why", `.status.conditions[?(@.type=="Synced")].reason`)
 func Column(name, jsonPath string) DefineOption {
 	return defineOption(func(d *definition) {
 		if name == "" || !strings.HasPrefix(jsonPath, ".") || jsonpath.New(name).Parse("{"+jsonPath+"}") != nil {
@@ -84,4 +84,9 @@ func Column(name, jsonPath string) DefineOption {
 		}
 		d.columns = append(d.columns, crd.Column{Name: name, Type: "string", JSONPath: jsonPath})
 	})
+}
+
+// ConditionColumn is a [Column] that shows whether a condition, such as "Ready", is true.
+func ConditionColumn(condition string) DefineOption {
+	return Column(condition, fmt.Sprintf(".status.conditions[?(@.type==%q)].status", condition))
 }

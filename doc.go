@@ -15,6 +15,16 @@
 //		})
 //	app.Main()
 //
+// # Where to look
+//
+//   - Admission: [When], the filters of [Match], [Trigger.Mutate], [Trigger.Validate], [Request] and [Deny].
+//   - Operators: [Define] or [Register], [Match.Reconcile], [Run], [Wait] and [Stall]; [Trigger.Watch] for events.
+//   - Other objects: [Reads], [Owns] and [Edits]. Each grants the rights that its calls need.
+//   - State and time: [NewStore], [Capability.Every], [Capability.Cron] and [Capability.Go].
+//   - Any other client: [Capability.Grant] and [RESTConfig].
+//
+// # Declaring
+//
 // Declaring does no I/O and returns no errors. Mistakes are collected, each with its
 // file and line, and reported together when the app starts. Declare from one goroutine,
 // before the app runs. Handlers are called concurrently.

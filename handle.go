@@ -12,12 +12,6 @@ import (
 	"github.com/pintle-dev/pintle/internal/kube"
 )
 
-// Errors of a handle's calls. Test for them with errors.Is.
-var (
-	// ErrOutOfScope refuses a call outside the handle's namespaces or names.
-	ErrOutOfScope = informer.ErrOutOfScope
-)
-
 // IsNotServed reports whether err says that the cluster has no such kind, as when its CRD is not installed.
 func IsNotServed(err error) bool {
 	state, ok := errors.AsType[*informer.StateError](err)
@@ -25,7 +19,7 @@ func IsNotServed(err error) bool {
 }
 
 // HandleOption is an option of [Reads], [Owns] or [Edits]. Each says which of them take it.
-// All three take [Namespaces], and a [Resource] for an unstructured or metadata-only type.
+// All three take a [ScopeOption], and a [Resource] for an unstructured or metadata-only type.
 type HandleOption interface{ applyToHandle(*decl.Handle) }
 
 type handleOption struct {
@@ -48,17 +42,7 @@ func optionOf(name string, apply func(*decl.Handle), only ...decl.Access) Handle
 
 func (r Resource) applyToHandle(h *decl.Handle) { h.Resource = kinds.Resource(r) }
 
-func (n NamespaceList) applyToHandle(h *decl.Handle) {
-	h.Capability.App.CheckNamespaces(h.Site, n.names)
-	h.Namespaces = append(h.Namespaces, n.names...)
-}
-
 func (ManagedFieldsOption) applyToHandle(h *decl.Handle) { h.ManagedFields = true }
-
-// AllNamespaces gives a handle the whole cluster, and the app a ClusterRole.
-func AllNamespaces() HandleOption {
-	return optionOf("AllNamespaces", func(h *decl.Handle) { h.AllNamespaces = true })
-}
 
 // InAppNamespace gives a handle the app's own namespace, besides any that [Namespaces] lists.
 func InAppNamespace() HandleOption {

@@ -12,9 +12,6 @@ import (
 // Owner is the run that children belong to: a [*Run] or a [*GroupRun].
 type Owner interface{ run() *reconcile.Run }
 
-// ErrNotOurs refuses to apply a child over an object that something else made. Test for it with errors.Is.
-var ErrNotOurs = reconcile.ErrNotOurs
-
 // Children applies objects of one kind on behalf of reconciled objects. It is safe for concurrent use.
 type Children[T any] struct {
 	handle *decl.Handle

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -74,6 +75,22 @@ func (r *Reader[T]) Get(ctx context.Context, namespace, name string) (*T, error)
 func (r *Reader[T]) List(ctx context.Context, options ...ListOption) ([]*T, error) {
 	return r.list(ctx, informer.Query{}, options)
 }
+
+// ControlledBy is [Reader.List] for the objects whose controller reference names owner. If owner has
+// a namespace it looks only there, since anyone can write any UID into a reference.
+func (r *Reader[T]) ControlledBy(ctx context.Context, owner metav1.Object) ([]*T, error) {
+	if owner.GetUID() == "" { // an object that is not stored yet controls nothing
+		return nil, nil
+	}
+	return r.list(ctx, informer.Query{Namespace: owner.GetNamespace(), Index: byController, Value: string(owner.GetUID())}, nil)
+}
+
+var byController = informer.NewIndex(func(item *informer.Item) ([]string, error) {
+	if uid := item.ControllerUID(); uid != "" {
+		return []string{string(uid)}, nil
+	}
+	return nil, nil
+})
 
 func (r *Reader[T]) list(ctx context.Context, query informer.Query, options []ListOption) ([]*T, error) {
 	for _, o := range options {

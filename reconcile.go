@@ -4,8 +4,6 @@ import (
 	"context"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/validation"
-
 	"github.com/pintle-dev/pintle/internal/codec"
 	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/internal/queue"
@@ -25,20 +23,6 @@ func (m Match[T]) Reconcile(name string, handler func(context.Context, *Run[T]) 
 	c := m.controller(name, handler == nil, options)
 	c.Reconcile = runHandler(handler)
 	return Reconciler[T]{c}
-}
-
-// Finalize adds a handler that cleans up before an object goes. The finalizer is put on each object before
-// its first reconcile, and comes off when the handler returns nil. Until then it is retried as a reconcile is.
-func (r Reconciler[T]) Finalize(handler func(context.Context, *Run[T]) error, options ...FinalizeOption) Reconciler[T] {
-	c := r.declared
-	if handler == nil || c.Finalize != nil {
-		c.Capability.App.Refuse(decl.Caller(), "%s needs exactly one Finalize handler", c.ID)
-	}
-	c.Finalize = runHandler(handler)
-	for _, o := range options {
-		o.applyToFinalizer(c)
-	}
-	return r
 }
 
 func runHandler[T any](handler func(context.Context, *Run[T]) error) func(context.Context, codec.Object) (codec.Object, error) {
@@ -87,6 +71,7 @@ func (m Match[T]) controller(name string, missing bool, options []ControllerOpti
 }
 
 // ControllerOption is an option of [Match.Reconcile], [Match.ReconcileGroups] and [Trigger.Watch].
+// A watch takes only [Workers], [Backoff], [Timeout] and [WithManagedFields].
 type ControllerOption interface{ applyToController(*decl.Controller) }
 
 type controllerOption func(*decl.Controller)
@@ -128,34 +113,4 @@ func NoStatus() ControllerOption { return statusMode(decl.StatusNone) }
 
 func statusMode(mode decl.StatusMode) ControllerOption {
 	return controllerOption(func(c *decl.Controller) { c.Status = mode })
-}
-
-// FinalizeOption is an option of [Reconciler.Finalize].
-type FinalizeOption interface{ applyToFinalizer(*decl.Controller) }
-
-type finalizeOption func(*decl.Controller)
-
-func (o finalizeOption) applyToFinalizer(c *decl.Controller) { o(c) }
-
-// TakeOver makes older finalizers, such as "pepr.dev/finalizer", this handler's.
-// It replaces them on living objects, and finalizes terminating ones that have them.
-func TakeOver(finalizers ...string) FinalizeOption {
-	return finalizeOption(func(c *decl.Controller) {
-		c.OldFinalizers = append(c.OldFinalizers, validFinalizers(c, finalizers...)...)
-	})
-}
-
-// FinalizerName sets the finalizer, for objects that another controller must be able to take back.
-// By default it is "CAPABILITY.APP.pintle.dev/NAME".
-func FinalizerName(name string) FinalizeOption {
-	return finalizeOption(func(c *decl.Controller) { c.Finalizer = validFinalizers(c, name)[0] })
-}
-
-func validFinalizers(c *decl.Controller, names ...string) []string {
-	for _, name := range names {
-		if len(validation.IsQualifiedName(name)) > 0 {
-			c.Capability.App.Refuse(decl.Caller(), "%q is not a valid finalizer", name)
-		}
-	}
-	return names
 }

@@ -3,6 +3,8 @@ package pintle
 import (
 	"reflect"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/internal/kinds"
 )
@@ -15,6 +17,12 @@ type Resource struct {
 	Group, Version, Kind, Plural string
 	ClusterScoped                bool
 }
+
+// GroupVersionKind returns the kind as client-go and [Reader.Kind] take it.
+func (r Resource) GroupVersionKind() schema.GroupVersionKind { return kinds.Resource(r).GVK() }
+
+// GroupVersionResource returns the resource as a dynamic client takes it. It needs Plural.
+func (r Resource) GroupVersionResource() schema.GroupVersionResource { return kinds.Resource(r).GVR() }
 
 // Register says that T is someone else's custom resource. T embeds metav1.TypeMeta and
 // metav1.ObjectMeta, and needs only the fields that handlers use: the others are kept.

@@ -13,10 +13,6 @@ import (
 	"github.com/pintle-dev/pintle/internal/store"
 )
 
-// ErrUnknownOutcome marks the error of a store write that was sent, and may or may not have been
-// applied. After any other error of [Store.Set] or [Store.Update], the value is unchanged.
-var ErrUnknownOutcome = store.ErrUnknownOutcome
-
 // Store holds values of type V in the cluster, for every replica and every handler. A write
 // that has returned is durable. Each key changes atomically; nothing spans keys.
 //

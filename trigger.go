@@ -105,10 +105,4 @@ func SkipEphemeralContainers() RuleOption {
 // and its Pods never appear. The warnings are the rule "workloads" of the same capability.
 func WarnOnWorkloads() RuleOption { return ruleOption(func(r *decl.Rule) { r.WarnOnWorkloads = true }) }
 
-// ManagedFieldsOption is the option that [WithManagedFields] returns.
-type ManagedFieldsOption struct{ _ struct{} }
-
-// WithManagedFields decodes metadata.managedFields, which is otherwise skipped for its size.
-func WithManagedFields() ManagedFieldsOption { return ManagedFieldsOption{} }
-
 func (ManagedFieldsOption) applyToRule(r *decl.Rule) { r.ManagedFields = true }

@@ -29,6 +29,9 @@ func (e *Event[T]) Old() *T { return e.old }
 // A delete while the app is down is never seen: use [Reconciler.Finalize] for that.
 func (t Trigger[T]) Watch(name string, handler func(context.Context, *Event[T]) error, options ...ControllerOption) Trigger[T] {
 	c := t.match.controller(name, handler == nil, options)
+	if c.Resync != 0 || c.FieldManager != "" || c.WritesStatus() {
+		c.Capability.App.Refuse(c.Site, "%s is a watch: Resync, FieldManager, ManageStatus and OwnStatus are only for reconcilers", c.ID)
+	}
 	c.Operations = t.operations
 	c.Watch = func(ctx context.Context, op decl.Operation, object, old codec.Object, initial bool) error {
 		return handler(ctx, &Event[T]{Operation: Operation(op), Object: typed[T](object), Initial: initial, old: typed[T](old)})

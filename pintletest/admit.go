@@ -15,6 +15,7 @@ import (
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/pintle-dev/pintle"
 	"github.com/pintle-dev/pintle/internal/admission"
@@ -26,7 +27,7 @@ import (
 )
 
 // Object is a pointer to any Kubernetes type.
-type Object = codec.Object
+type Object interface{ GetObjectKind() schema.ObjectKind }
 
 // Result is the verdict on one object.
 type Result[T any] struct {

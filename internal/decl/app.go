@@ -87,7 +87,9 @@ type Capability struct {
 	Name        string
 	Description string
 	Namespaces  []string // none: not confined
-	Site        Site
+	// AllNamespaces is the scope of the handles that name none.
+	AllNamespaces bool
+	Site          Site
 }
 
 // Placement says which processes run a service or need a right.

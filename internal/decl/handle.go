@@ -96,6 +96,8 @@ func (h *Handle) Settle() error {
 		h.AllNamespaces = false
 	case ways > 1:
 		return errors.New("a handle takes only one of a list of namespaces, AllNamespaces and NamespaceSelector")
+	case ways == 0 && h.Capability.AllNamespaces:
+		h.AllNamespaces = true
 	case ways == 0 && len(h.Capability.Namespaces) == 0:
 		return fmt.Errorf("capability %s has no namespaces, so the handle must name some, or say pintle.AllNamespaces()", h.Capability.Name)
 	case ways == 0:

@@ -1,0 +1,25 @@
+package pintle
+
+import (
+	"github.com/pintle-dev/pintle/informer"
+	"github.com/pintle-dev/pintle/internal/env"
+	"github.com/pintle-dev/pintle/internal/reconcile"
+	"github.com/pintle-dev/pintle/internal/store"
+)
+
+// Errors of the calls that a handler makes. Test for them with errors.Is.
+var (
+	// ErrNotFound says that an object or a stored key does not exist.
+	ErrNotFound = informer.ErrNotFound
+	// ErrOutOfScope refuses a call outside the handle's namespaces or names.
+	ErrOutOfScope = informer.ErrOutOfScope
+	// ErrNotOurs refuses to apply a child over an object that something else made.
+	ErrNotOurs = reconcile.ErrNotOurs
+	// ErrDryRun refuses a write during a dry run.
+	ErrDryRun = env.ErrDryRun
+	// ErrNoCluster refuses a call that needs a cluster, under check or an in-process test.
+	ErrNoCluster = env.ErrNoCluster
+	// ErrUnknownOutcome marks the error of a store write that was sent, and may or may not have been
+	// applied. After any other error of [Store.Set] or [Store.Update], the value is unchanged.
+	ErrUnknownOutcome = store.ErrUnknownOutcome
+)
