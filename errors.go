@@ -11,6 +11,8 @@ import (
 var (
 	// ErrNotFound says that an object or a stored key does not exist.
 	ErrNotFound = informer.ErrNotFound
+	// ErrNotServed says that the cluster has no such kind, as when its CRD is not installed.
+	ErrNotServed = informer.ErrNotServed
 	// ErrOutOfScope refuses a call outside the handle's namespaces or names.
 	ErrOutOfScope = informer.ErrOutOfScope
 	// ErrNotOurs refuses to apply a child over an object that something else made.

@@ -1,7 +1,6 @@
 package pintle
 
 import (
-	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -9,14 +8,7 @@ import (
 	"github.com/pintle-dev/pintle/informer"
 	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/internal/kinds"
-	"github.com/pintle-dev/pintle/internal/kube"
 )
-
-// IsNotServed reports whether err says that the cluster has no such kind, as when its CRD is not installed.
-func IsNotServed(err error) bool {
-	state, ok := errors.AsType[*informer.StateError](err)
-	return errors.Is(err, kube.ErrNotServed) || ok && state.State == informer.NotServed
-}
 
 // HandleOption is an option of [Reads], [Owns] or [Edits]. Each says which of them take it.
 // All three take a [ScopeOption], and a [Resource] for an unstructured or metadata-only type.

@@ -39,6 +39,8 @@ var (
 	// hold: it does not exist, or the selectors reject it. apierrors.IsNotFound
 	// recognises that error too.
 	ErrNotFound = errors.New("not found")
+	// ErrNotServed matches a [*StateError] in the state [NotServed].
+	ErrNotServed = errors.New("the API server does not serve this kind: is its CRD installed?")
 	// ErrOutOfScope matches the error for a namespace or name that the scope does not cover.
 	ErrOutOfScope = errors.New("outside the informer's scope")
 	// ErrClosed is returned by a Manager after Close.
@@ -75,6 +77,9 @@ func (e *StateError) Error() string {
 	}
 	return b.String()
 }
+
+// Is makes the state [NotServed] match [ErrNotServed].
+func (e *StateError) Is(target error) bool { return target == ErrNotServed && e.State == NotServed }
 
 type notFoundError struct{ *apierrors.StatusError }
 

@@ -111,7 +111,7 @@ func TestScaleAndStatusAreReachable(t *testing.T) {
 	l.must(widgets.EditStatus(ctxOf(), l.ns, "w", note))
 	l.awaitNote("w", "noted")
 
-	if err := absent.Edit(ctxOf(), l.ns, "x", nil); !pintle.IsNotServed(err) || errors.Is(err, pintle.ErrNotFound) {
+	if err := absent.Edit(ctxOf(), l.ns, "x", nil); !errors.Is(err, pintle.ErrNotServed) || errors.Is(err, pintle.ErrNotFound) {
 		t.Errorf("an absent CRD gave %v", err)
 	}
 }

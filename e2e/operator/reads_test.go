@@ -214,7 +214,7 @@ func TestKindsKnownOnlyAtRunTimeAreWatchedWhileTheyAreUsed(t *testing.T) {
 	pintle.When[Widget](l.c).Reconcile("r", func(ctx context.Context, r *run) error {
 		kind, _ := schema.ParseKindArg(r.Object.Spec.Text)
 		_, err := anything.Kind(*kind).Get(ctx, l.ns, "x")
-		r.Object.Status.Note = fmt.Sprint(kind.Kind, " ", err == nil, pintle.IsNotServed(err))
+		r.Object.Status.Note = fmt.Sprint(kind.Kind, " ", err == nil, errors.Is(err, pintle.ErrNotServed))
 		return nil
 	})
 	l.start()

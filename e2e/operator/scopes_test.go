@@ -213,7 +213,7 @@ func TestAStallOnAnAbsentKindEndsWhenItIsServed(t *testing.T) {
 	anything := pintle.Reads[unstructured.Unstructured](l.c, pintle.AnyKind())
 	pintle.When[Widget](l.c).Reconcile("r", func(ctx context.Context, _ *run) error {
 		_, err := anything.Kind(schema.GroupVersionKind{Group: gizmos.Group, Version: "v1", Kind: "Gizmo"}).List(ctx)
-		if pintle.IsNotServed(err) {
+		if errors.Is(err, pintle.ErrNotServed) {
 			return pintle.Stall("NotServed", "%v", err)
 		}
 		return err

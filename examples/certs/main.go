@@ -14,7 +14,7 @@ import (
 
 func main() {
 	app := pintle.New("certs-example")
-	options := &certs.Options{Providers: []dns01.Provider{rfc2136.Provider()}}
+	options := &certs.Options{Providers: []dns01.Provider{rfc2136.New(rfc2136.Options{})}}
 	options.AddFlags(app.Flags())
 	app.AddCommand(certs.Command(options))
 	app.Setup(func() error { return certs.Register(app, *options) })

@@ -14,8 +14,9 @@ func main() { newApp().Main() }
 
 func newApp() *pintle.App {
 	app := pintle.New("secrets-example")
-	options := secrets.Options{Providers: []provider.Provider{fake.New()}} // a provider of your own goes here too
-	app.AddCommand(secrets.Command(func() (secrets.Options, error) { return options, nil }))
-	app.Setup(func() error { return secrets.Register(app, options) })
+	options := &secrets.Options{Providers: []provider.Provider{fake.New(fake.Options{})}} // a provider of your own goes here too
+	options.AddFlags(app.Flags())
+	app.AddCommand(secrets.Command(options))
+	app.Setup(func() error { return secrets.Register(app, *options) })
 	return app
 }

@@ -53,7 +53,7 @@ func Open(ctx context.Context, h *decl.Handle, kind schema.GroupVersionKind) (*e
 		if client, err = kube.For(e); err == nil {
 			s.Resource, err = client.Resolve(ctx, kind)
 		}
-		if tracker := trackerOf(ctx); tracker != nil && errors.Is(err, kube.ErrNotServed) {
+		if tracker := trackerOf(ctx); tracker != nil && errors.Is(err, informer.ErrNotServed) {
 			tracker.Unwatchable()
 		}
 	}

@@ -97,9 +97,6 @@ func (c *Client) request(verb string, r Ref) *rest.Request {
 	return request
 }
 
-// ErrNotServed says that the API server has no such kind, which is not the same as no such object.
-var ErrNotServed = errors.New("the API server does not serve this kind: is its CRD installed?")
-
 type notFoundError struct{ error }
 
 func (e notFoundError) Is(target error) bool { return target == informer.ErrNotFound }
@@ -126,7 +123,7 @@ func (c *Client) do(ctx context.Context, request *rest.Request, r Ref) ([]byte, 
 		return nil, err
 	case apierrors.IsUnexpectedServerError(err) || status.ErrStatus.Details == nil || status.ErrStatus.Details.Name == "":
 		c.discovered.Delete(r.Resource.GVK())
-		return nil, fmt.Errorf("%s %s: %w", r.Resource, r.Resource.Version, ErrNotServed)
+		return nil, fmt.Errorf("%s %s: %w", r.Resource, r.Resource.Version, informer.ErrNotServed)
 	}
 	return nil, notFoundError{err}
 }
@@ -267,5 +264,5 @@ func (c *Client) Resolve(ctx context.Context, gvk schema.GroupVersionKind) (kind
 			return wanted, nil
 		}
 	}
-	return wanted, fmt.Errorf("%s %s: %w", gvk.Kind, gvk.GroupVersion(), ErrNotServed)
+	return wanted, fmt.Errorf("%s %s: %w", gvk.Kind, gvk.GroupVersion(), informer.ErrNotServed)
 }

@@ -131,7 +131,7 @@ func (r *running) follow(ctx context.Context, scope informer.Scope, p *progress,
 		case <-retry:
 		}
 		items, err := inf.List(ctx, informer.Query{})
-		if state, ok := errors.AsType[*informer.StateError](err); ok && state.State == informer.NotServed {
+		if errors.Is(err, informer.ErrNotServed) {
 			items, err = nil, nil
 		}
 		if err == nil {

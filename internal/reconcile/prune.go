@@ -48,7 +48,7 @@ func (r *Run) prune(ctx context.Context) error {
 		return err
 	}
 	for _, source := range sources {
-		if err := r.pruneSource(ctx, source, slices.Contains(used, source)); err != nil && !isNotServed(err) && !errors.Is(err, informer.ErrOutOfScope) {
+		if err := r.pruneSource(ctx, source, slices.Contains(used, source)); err != nil && !errors.Is(err, informer.ErrNotServed) && !errors.Is(err, informer.ErrOutOfScope) {
 			return fmt.Errorf("pruning %s: %w", source.Resource, err)
 		}
 	}
@@ -71,7 +71,7 @@ func (r *Run) childSources(ctx context.Context, sources []caches.Source) ([]cach
 		}
 		for _, kind := range kinds {
 			_, source, err := caches.Open(ctx, h, kind)
-			if err != nil && !isNotServed(err) {
+			if err != nil && !errors.Is(err, informer.ErrNotServed) {
 				return nil, err
 			}
 			if err == nil && !slices.Contains(sources, source) {

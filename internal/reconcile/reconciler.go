@@ -223,7 +223,7 @@ func (r *reconciler) settle(k key, version string) {
 
 func (r *reconciler) reconcileObject(ctx context.Context, run *Run) result {
 	item, err := r.primary.Get(ctx, run.key.Namespace, run.key.Name)
-	if kube.IsNotFound(err) || errors.Is(err, informer.ErrOutOfScope) || isNotServed(err) {
+	if kube.IsNotFound(err) || errors.Is(err, informer.ErrOutOfScope) || errors.Is(err, informer.ErrNotServed) {
 		r.board.forget(run.key, r.ID)
 		return result{gone: true}
 	}
@@ -298,9 +298,4 @@ func (r *reconciler) conclude(ctx context.Context, run *Run, edited codec.Object
 	r.board.post(s.item, r.ID, now, len(r.peers) > 0)
 	run.announce(before, now)
 	return res
-}
-
-func isNotServed(err error) bool {
-	state, ok := errors.AsType[*informer.StateError](err)
-	return ok && state.State == informer.NotServed || errors.Is(err, kube.ErrNotServed)
 }

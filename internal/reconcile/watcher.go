@@ -3,6 +3,7 @@ package reconcile
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync"
 
@@ -104,7 +105,7 @@ func (w *watcher) process(ctx context.Context, k key) {
 // relabelled returns an object that left the watch because its labels changed, or nil if that is not why.
 func (w *watcher) relabelled(ctx context.Context, old *informer.Item) (*informer.Item, error) {
 	raw, err := w.client.Get(ctx, kube.Ref{Resource: w.Resource, Namespace: old.Namespace(), Name: old.Name()})
-	if kube.IsNotFound(err) || isNotServed(err) {
+	if kube.IsNotFound(err) || errors.Is(err, informer.ErrNotServed) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err

@@ -52,9 +52,9 @@ func (h hooked) CleanUp(ctx context.Context, env dns01.Env, record dns01.Record)
 }
 
 func (w *world) hook(before func(present bool, record dns01.Record) error) {
-	provider := rfc2136.Provider()
+	provider := rfc2136.New(rfc2136.Options{})
 	provider.Parse = func(config []byte) (dns01.Solver, error) {
-		solver, err := rfc2136.Provider().Parse(config)
+		solver, err := rfc2136.New(rfc2136.Options{}).Parse(config)
 		return hooked{solver, before}, err
 	}
 	w.options.Providers = []dns01.Provider{provider}

@@ -2,7 +2,7 @@
 // HTTP-01 and DNS-01, from a CA in a Secret, or self-signed. It takes over what cert-manager has
 // issued without issuing it again. docs/certificates.md is the manual.
 //
-//	err := certs.Register(app, certs.Options{Providers: []dns01.Provider{rfc2136.Provider()}})
+//	err := certs.Register(app, certs.Options{Providers: []dns01.Provider{rfc2136.New(rfc2136.Options{})}})
 package certs
 
 import (

@@ -53,7 +53,7 @@ func TestMain(m *testing.M) {
 }
 
 func allProviders() []dns01.Provider {
-	return []dns01.Provider{rfc2136.Provider(), route53.Provider(route53.Options{}), cloudflare.Provider(cloudflare.Options{}), webhook.Provider()}
+	return []dns01.Provider{rfc2136.New(rfc2136.Options{}), route53.New(route53.Options{}), cloudflare.New(cloudflare.Options{}), webhook.New(webhook.Options{})}
 }
 
 // dialLoopback resolves no name, and connects to nothing but this machine.

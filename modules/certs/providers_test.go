@@ -92,7 +92,7 @@ func TestRoute53(t *testing.T) {
 	}
 	server := httptest.NewServer(proxy)
 	defer server.Close()
-	w.options.Providers, w.options.DNS01.Settle = []dns01.Provider{route53.Provider(route53.Options{Endpoint: server.URL})}, []string{"route53=100ms"}
+	w.options.Providers, w.options.DNS01.Settle = []dns01.Provider{route53.New(route53.Options{Endpoint: server.URL})}, []string{"route53=100ms"}
 
 	w.acme("{dns01: {route53: {}}}")
 	w.start()
@@ -165,7 +165,7 @@ func TestCloudflare(t *testing.T) {
 	})
 	server := httptest.NewServer(mux)
 	defer server.Close()
-	w.options.Providers, w.options.DNS01.Settle = []dns01.Provider{cloudflare.Provider(cloudflare.Options{Endpoint: server.URL})}, []string{"cloudflare=1s"}
+	w.options.Providers, w.options.DNS01.Settle = []dns01.Provider{cloudflare.New(cloudflare.Options{Endpoint: server.URL})}, []string{"cloudflare=1s"}
 	w.apply("Secret", "cloudflare", "stringData: {token: wrong-token}")
 	var accepted atomic.Pointer[time.Time]
 	w.acme("{dns01: {cloudflare: {apiTokenSecretRef: {name: cloudflare, key: token}}}}").intercept = func(_ http.ResponseWriter, r *http.Request) bool {

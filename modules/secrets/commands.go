@@ -17,9 +17,9 @@ import (
 	"github.com/pintle-dev/pintle/modules/secrets/internal/plan"
 )
 
-// Command returns the command "secrets", for [pintle.App.AddCommand]. options is
-// called once the flags are parsed. No subcommand calls a provider or prints a value.
-func Command(options func() (Options, error)) *cobra.Command {
+// Command returns the command "secrets", for [pintle.App.AddCommand]. It reads options when it
+// runs, so flags may still change them. No subcommand calls a provider or prints a value.
+func Command(options *Options) *cobra.Command {
 	root := &cobra.Command{Use: "secrets", Short: "Plan a switch from External Secrets Operator, and inspect or refresh ExternalSecrets"}
 	load := pintle.ClusterFlags(root.PersistentFlags())
 	c := &commands{options: options, connect: func() (dynamic.Interface, error) {
@@ -35,17 +35,13 @@ func Command(options func() (Options, error)) *cobra.Command {
 }
 
 type commands struct {
-	options   func() (Options, error)
+	options   *Options
 	connect   func() (dynamic.Interface, error)
 	namespace string
 }
 
 func (c *commands) planner() (*plan.Planner, error) {
-	options, err := c.options()
-	if err != nil {
-		return nil, err
-	}
-	settings, err := options.settings()
+	settings, err := c.options.settings()
 	return &plan.Planner{Rules: settings.Rules, Class: settings.Class, Targets: settings.Targets}, err
 }
 

@@ -35,25 +35,24 @@ import (
 	"github.com/pintle-dev/pintle/pintletest"
 )
 
-func options() (secrets.Options, error) {
-	return secrets.Options{
-		Providers:   []provider.Provider{vault.New(), aws.New(aws.Endpoints{}), kubernetes.New(), webhook.New(), fake.New()},
+func options() *secrets.Options {
+	return &secrets.Options{
+		Providers:   []provider.Provider{vault.New(vault.Options{}), aws.New(aws.Options{}), kubernetes.New(kubernetes.Options{}), webhook.New(webhook.Options{}), fake.New(fake.Options{})},
 		TargetKinds: []pintle.Resource{{Group: "example.com", Version: "v1", Kind: "Widget"}},
 		Dial:        providertest.DialLoopback, ServiceAccounts: "secrets=yes", DropTrackingMetadata: true, SyncsPerStore: 2,
-	}, nil
+	}
 }
 
 func newApp(t testing.TB) *pintle.App {
 	app := pintle.New("secrets-test")
-	o, _ := options()
-	must(t, secrets.Register(app, o))
+	must(t, secrets.Register(app, *options()))
 	return app
 }
 
 // command runs a subcommand of "secrets".
 func command(t testing.TB, args ...string) (string, error) {
 	var out bytes.Buffer
-	cmd := secrets.Command(options)
+	cmd := secrets.Command(options())
 	cmd.SetArgs(args)
 	cmd.SetOut(&out)
 	cmd.SilenceUsage, cmd.SilenceErrors = true, true

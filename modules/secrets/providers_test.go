@@ -41,7 +41,7 @@ func TestFakeConforms(t *testing.T) {
 	for key, properties := range providertest.Seed() {
 		data = append(data, map[string]string{"key": key, "value": toJSON(properties)})
 	}
-	providertest.Run(t, providertest.Subject{Provider: fake.New(), Config: fmt.Appendf(nil, `{"data":%s}`, toJSON(data))})
+	providertest.Run(t, providertest.Subject{Provider: fake.New(fake.Options{}), Config: fmt.Appendf(nil, `{"data":%s}`, toJSON(data))})
 }
 
 func TestVaultConforms(t *testing.T) {
@@ -58,7 +58,7 @@ func TestVaultConforms(t *testing.T) {
 		}
 		t.Run("KV "+version, func(t *testing.T) {
 			config := fmt.Appendf(nil, `{"server":%q,"path":%q,"version":"v%s","auth":{"tokenSecretRef":%s}}`, vaultURL(t), mount, version, authRef)
-			providertest.Run(t, providertest.Subject{Provider: vault.New(), Config: config, Resolver: credentials("root\n"), Prefix: "team/", Mark: "custom_metadata"})
+			providertest.Run(t, providertest.Subject{Provider: vault.New(vault.Options{}), Config: config, Resolver: credentials("root\n"), Prefix: "team/", Mark: "custom_metadata"})
 		})
 	}
 }
@@ -81,7 +81,7 @@ func TestVaultPathsVersionsAndTags(t *testing.T) {
 	_, err := asRoot(t, "DELETE", "secret/data/paths/gone", "")
 	must(t, err)
 	at := func(mount string) provider.Client {
-		return open(t, vault.New(), credentials("root"), `{"server":%q,"path":%q,"auth":{"tokenSecretRef":%s}}`, vaultURL(t), mount, authRef)
+		return open(t, vault.New(vault.Options{}), credentials("root"), `{"server":%q,"path":%q,"auth":{"tokenSecretRef":%s}}`, vaultURL(t), mount, authRef)
 	}
 	for _, c := range []struct {
 		mount          string
@@ -120,7 +120,7 @@ func TestVaultLogsInAgainOnlyWhenItMust_S4(t *testing.T) {
 	for _, kind := range []string{"service", "batch"} {
 		name, tap := "reuse-"+kind, newTap(t)
 		appRole(t, name, `"token_ttl":"30m","token_type":"`+kind+`"`)
-		client := open(t, vault.New(), credentials(name), `{"server":%q,"path":"secret","auth":{"appRole":{"path":%[2]q,"roleId":%[2]q,"secretRef":%s}}}`, tap.URL, name, authRef)
+		client := open(t, vault.New(vault.Options{}), credentials(name), `{"server":%q,"path":"secret","auth":{"appRole":{"path":%[2]q,"roleId":%[2]q,"secretRef":%s}}}`, tap.URL, name, authRef)
 		read := func(logins int) {
 			t.Helper()
 			for range 10 {
@@ -164,7 +164,7 @@ func TestAWSConforms(t *testing.T) {
 	} {
 		t.Run(service, func(t *testing.T) {
 			providertest.Run(t, providertest.Subject{
-				Provider: aws.New(aws.Endpoints{SecretsManager: moto, SSM: moto, STS: moto}), Resolver: resolver, Prefix: "/team/",
+				Provider: aws.New(aws.Options{SecretsManager: moto, SSM: moto, STS: moto}), Resolver: resolver, Prefix: "/team/",
 				Config: fmt.Appendf(nil, `{"service":%q,"region":"eu-west-1",%s}`, service, auth),
 			})
 		})
@@ -186,7 +186,7 @@ func TestWebhookConforms(t *testing.T) {
 		}
 	}))
 	defer endpoint.Close()
-	s := providertest.Subject{Provider: webhook.New(), Resolver: credentials("letmein"), Config: fmt.Appendf(nil,
+	s := providertest.Subject{Provider: webhook.New(webhook.Options{}), Resolver: credentials("letmein"), Config: fmt.Appendf(nil,
 		`{"url":"%s?key={{.remoteRef.key}}&property={{.remoteRef.property}}","headers":{"Authorization":"{{.auth.v}}"},"result":{"jsonPath":"$.result"},"secrets":[{"name":"auth","secretRef":%s}]}`,
 		endpoint.URL, authRef)}
 	if _, err := s.Provider.Open(t.Context(), s.Config, s.Resolver); err == nil || !strings.Contains(err.Error(), "needs the label") {
@@ -233,7 +233,7 @@ func TestKubernetesConforms(t *testing.T) {
 		must(t, err)
 	}
 	s := providertest.Subject{
-		Provider: kubernetes.New(), Resolver: providertest.Resolver{Accounts: map[string]provider.Account{"reader": account}}, OverwritesAny: true,
+		Provider: kubernetes.New(kubernetes.Options{}), Resolver: providertest.Resolver{Accounts: map[string]provider.Account{"reader": account}}, OverwritesAny: true,
 		Config: fmt.Appendf(nil, `{"server":{"url":%q,"caBundle":%s},"remoteNamespace":%q,"auth":{"serviceAccount":{"name":"reader"}}}`, testenv.Config(t).Host, toJSON(clusterCA(t)), ns),
 	}
 	client := open(t, s.Provider, s.Resolver, "%s", s.Config)
@@ -244,7 +244,7 @@ func TestKubernetesConforms(t *testing.T) {
 func TestAKubeconfigMayHoldOnlyInlineCredentials(t *testing.T) {
 	for user, allowed := range map[string]bool{"token: abc": true, "tokenFile: token": false, "client-key: key": false, "exec: {command: absent}": false, "auth-provider: {name: oidc}": false} {
 		kubeconfig := "current-context: c\ncontexts: [{name: c, context: {cluster: c, user: u}}]\nclusters: [{name: c, cluster: {server: 'https://127.0.0.1:1'}}]\nusers: [{name: u, user: {" + user + "}}]"
-		_, err := kubernetes.New().Open(t.Context(), []byte(`{"authRef":`+authRef+`}`), credentials(kubeconfig))
+		_, err := kubernetes.New(kubernetes.Options{}).Open(t.Context(), []byte(`{"authRef":`+authRef+`}`), credentials(kubeconfig))
 		if allowed != (err == nil) || err != nil && !strings.Contains(err.Error(), "only inline") {
 			t.Errorf("%s: got %v", user, err)
 		}

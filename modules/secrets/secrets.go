@@ -1,7 +1,7 @@
 // Package secrets syncs secrets from outside the cluster, from the manifests of External Secrets Operator.
 // It keeps that operator's labels, hashes and status, so either can take over from the other.
 //
-//	err := secrets.Register(app, secrets.Options{Providers: []provider.Provider{vault.New()}})
+//	err := secrets.Register(app, secrets.Options{Providers: []provider.Provider{vault.New(vault.Options{})}})
 package secrets
 
 import (
@@ -101,9 +101,9 @@ func (o Options) settings() (s controller.Settings, err error) {
 	}
 	return controller.Settings{
 		Settings: stores.Settings{
-			Rules: rules, Class: cmp.Or(o.ControllerClass, "default"), Accounts: accounts,
+			Rules: rules, Class: cmp.Or(o.ControllerClass, defaultClass), Accounts: accounts,
 			Network: guard.Network{Hosts: o.AllowedHosts, Timeout: o.CallTimeout, Dial: o.Dial},
 		},
-		Targets: targets, PerStore: cmp.Or(o.SyncsPerStore, 8), DropTracking: o.DropTrackingMetadata,
+		Targets: targets, PerStore: cmp.Or(o.SyncsPerStore, defaultSyncsPerStore), DropTracking: o.DropTrackingMetadata,
 	}, nil
 }

@@ -91,7 +91,7 @@ func Decode[T any](config []byte) (*T, error) {
 	return value, err
 }
 
-// Throttled is the error of a service that asked to be left alone for a while.
-type Throttled struct{ RetryAfter time.Duration }
+// ThrottledError is the error of a service that asked to be left alone for a while.
+type ThrottledError struct{ RetryAfter time.Duration }
 
-func (*Throttled) Error() string { return "the DNS provider's rate limit was reached" }
+func (*ThrottledError) Error() string { return "the DNS provider's rate limit was reached" }

@@ -66,12 +66,15 @@ func (s SecretRef) Resolve(ctx context.Context, r Resolver) (string, error) {
 // Trust is the fields caBundle and caProvider, for a configuration to embed.
 type Trust struct {
 	CABundle   []byte `json:"caBundle"`
-	CAProvider *struct {
-		Type      string `json:"type"`
-		Name      string `json:"name"`
-		Namespace string `json:"namespace"`
-		Key       string `json:"key"`
-	} `json:"caProvider"`
+	CAProvider *CARef `json:"caProvider"`
+}
+
+// CARef is a manifest's reference to certificates in a Secret or a ConfigMap.
+type CARef struct {
+	Type      string `json:"type"`
+	Name      string `json:"name"`
+	Namespace string `json:"namespace"`
+	Key       string `json:"key"`
 }
 
 // Validate checks the fields.

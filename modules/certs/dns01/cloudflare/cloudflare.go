@@ -24,8 +24,8 @@ type Options struct {
 	Endpoint string
 }
 
-// Provider returns the provider "cloudflare". Its settle time is 30 seconds.
-func Provider(o Options) dns01.Provider {
+// New returns the provider "cloudflare". Its settle time is 30 seconds.
+func New(o Options) dns01.Provider {
 	return dns01.Provider{Name: "cloudflare", Settle: 30 * time.Second, Parse: func(config []byte) (dns01.Solver, error) {
 		s, err := dns01.Decode[solver](config)
 		if err != nil {
@@ -138,7 +138,7 @@ func (s *solver) call(ctx context.Context, env dns01.Env, method, path string, b
 	defer response.Body.Close()
 	if response.StatusCode == http.StatusTooManyRequests {
 		seconds, _ := strconv.ParseUint(response.Header.Get("Retry-After"), 10, 16)
-		return nil, &dns01.Throttled{RetryAfter: time.Duration(cmp.Or(seconds, 60)) * time.Second}
+		return nil, &dns01.ThrottledError{RetryAfter: time.Duration(cmp.Or(seconds, 60)) * time.Second}
 	}
 	var answer struct {
 		Success bool            `json:"success"`

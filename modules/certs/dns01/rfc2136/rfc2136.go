@@ -22,8 +22,11 @@ import (
 	"github.com/pintle-dev/pintle/modules/certs/internal/lookup"
 )
 
-// Provider returns the provider "rfc2136". It has no settle time.
-func Provider() dns01.Provider { return dns01.Provider{Name: "rfc2136", Parse: parse} }
+// Options configures the provider. It has no fields yet.
+type Options struct{}
+
+// New returns the provider "rfc2136". It has no settle time.
+func New(Options) dns01.Provider { return dns01.Provider{Name: "rfc2136", Parse: parse} }
 
 type solver struct {
 	Nameserver string          `json:"nameserver"`

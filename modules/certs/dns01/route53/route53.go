@@ -24,9 +24,9 @@ type Options struct {
 	Endpoint string
 }
 
-// Provider returns the provider "route53". Its settle time is the minute
+// New returns the provider "route53". Its settle time is the minute
 // within which Amazon says that a change generally reaches all of its servers.
-func Provider(o Options) dns01.Provider {
+func New(o Options) dns01.Provider {
 	return dns01.Provider{Name: "route53", Settle: time.Minute, Parse: func(config []byte) (dns01.Solver, error) {
 		s, err := dns01.Decode[solver](config)
 		if err != nil {
@@ -88,7 +88,7 @@ func explain(err error) error {
 	case !ok:
 		return err
 	case refusal.ErrorCode() == "Throttling" || refusal.ErrorCode() == "PriorRequestNotComplete":
-		return &dns01.Throttled{RetryAfter: 2 * time.Second}
+		return &dns01.ThrottledError{RetryAfter: 2 * time.Second}
 	}
 	return fmt.Errorf("AWS answered %s: %s", refusal.ErrorCode(), refusal.ErrorMessage())
 }

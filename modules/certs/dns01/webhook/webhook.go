@@ -16,9 +16,12 @@ import (
 	"github.com/pintle-dev/pintle/modules/certs/dns01"
 )
 
-// Provider returns the provider "webhook". Nothing is known of the service behind
+// Options configures the provider. It has no fields yet.
+type Options struct{}
+
+// New returns the provider "webhook". Nothing is known of the service behind
 // a solver, so its settle time is the minute that those solvers were written for.
-func Provider() dns01.Provider {
+func New(Options) dns01.Provider {
 	return dns01.Provider{Name: "webhook", Settle: time.Minute, Parse: parse}
 }
 

@@ -76,7 +76,7 @@ func (r *challengeRun) takeTurn(step func() error) error {
 // retryAfter shows an error, and sets the timer for the next attempt.
 func (r *challengeRun) retryAfter(err error) {
 	pause := acme.Pause(err)
-	if throttled, ok := errors.AsType[*dns01.Throttled](err); ok {
+	if throttled, ok := errors.AsType[*dns01.ThrottledError](err); ok {
 		pause = throttled.RetryAfter
 	}
 	r.status.Reason = api.Clip(err.Error())

@@ -230,7 +230,7 @@ func (t *target) removeFormer(ctx context.Context) error {
 				err = cmp.Or(err, kind.delete(ctx, header))
 			}
 		}
-		if err != nil && !pintle.IsNotServed(err) {
+		if err != nil && !errors.Is(err, pintle.ErrNotServed) {
 			return fmt.Errorf("removing a former %s: %w", kind.name, err)
 		}
 	}

@@ -149,7 +149,7 @@ func explain(kind, name string, err error) error {
 	switch {
 	case errors.Is(err, pintle.ErrNotFound):
 		return fmt.Errorf("the %s %s %w", kind, name, ErrMissing)
-	case pintle.IsNotServed(err):
+	case errors.Is(err, pintle.ErrNotServed):
 		return fmt.Errorf("the %s %s %w: its CRD is not installed", kind, name, ErrMissing)
 	}
 	return fmt.Errorf("reading the %s %s: %w", kind, name, err)

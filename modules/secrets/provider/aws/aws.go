@@ -26,14 +26,17 @@ import (
 	"github.com/pintle-dev/pintle/modules/secrets/provider"
 )
 
-// Endpoints replace AWS's own. One that is empty is taken from the variable
-// AWS_SECRETSMANAGER_ENDPOINT, AWS_SSM_ENDPOINT or AWS_STS_ENDPOINT, if that is set.
-type Endpoints struct{ SecretsManager, SSM, STS string }
+// Options configures the provider. The zero value works.
+type Options struct {
+	// SecretsManager, SSM and STS replace AWS's own endpoints. One that is empty is taken from the
+	// variable AWS_SECRETSMANAGER_ENDPOINT, AWS_SSM_ENDPOINT or AWS_STS_ENDPOINT, if that is set.
+	SecretsManager, SSM, STS string
+}
 
 // New returns the provider "aws".
-func New(endpoints Endpoints) provider.Provider { return aws{endpoints} }
+func New(o Options) provider.Provider { return aws{o} }
 
-type aws struct{ endpoints Endpoints }
+type aws struct{ endpoints Options }
 
 type config struct {
 	Service         string   `json:"service"`

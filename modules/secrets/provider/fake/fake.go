@@ -14,8 +14,11 @@ import (
 	"github.com/pintle-dev/pintle/modules/secrets/provider"
 )
 
+// Options configures the provider. It has no fields yet.
+type Options struct{}
+
 // New returns the provider "fake".
-func New() provider.Provider { return fake{} }
+func New(Options) provider.Provider { return fake{} }
 
 type fake struct{}
 

@@ -19,8 +19,11 @@ import (
 	"github.com/pintle-dev/pintle/modules/secrets/provider"
 )
 
+// Options configures the provider. It has no fields yet.
+type Options struct{}
+
 // New returns the provider "kubernetes".
-func New() provider.Provider { return kubernetes{} }
+func New(Options) provider.Provider { return kubernetes{} }
 
 type kubernetes struct{}
 

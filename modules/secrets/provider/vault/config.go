@@ -19,8 +19,11 @@ import (
 	"github.com/pintle-dev/pintle/modules/secrets/provider"
 )
 
+// Options configures the provider. It has no fields yet.
+type Options struct{}
+
 // New returns the provider "vault".
-func New() provider.Provider { return vault{} }
+func New(Options) provider.Provider { return vault{} }
 
 type vault struct{}
 

@@ -23,8 +23,11 @@ import (
 	"github.com/pintle-dev/pintle/modules/secrets/provider"
 )
 
+// Options configures the provider. It has no fields yet.
+type Options struct{}
+
 // New returns the provider "webhook".
-func New() provider.Provider { return webhook{} }
+func New(Options) provider.Provider { return webhook{} }
 
 type webhook struct{}
 
