@@ -178,7 +178,7 @@ func everyFeature(t *testing.T, own string) *decl.App {
 	pintle.When[corev1.ConfigMap](c).Reconcile("nothing", func(context.Context, *pintle.Run[corev1.ConfigMap]) error { return nil })
 	c.Every("nothing-hourly", time.Hour, func(context.Context) error { return nil })
 	trustCheck(t, certs.Register(app, certs.Options{}))
-	trustCheck(t, secrets.Register(app, secrets.Options{Providers: []provider.Provider{fake.New()}}))
+	trustCheck(t, secrets.Register(app, secrets.Options{Providers: []provider.Provider{fake.New(fake.Options{})}}))
 	return (*decl.Ref)(app).App()
 }
 
