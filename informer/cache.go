@@ -5,10 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"slices"
 
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/kubernetes/scheme"
+	"github.com/pintle-dev/pintle/internal/kinds"
 )
 
 // Cache is an [Informer] whose reads and events are decoded into T: a built-in
@@ -25,14 +23,11 @@ func Acquire[T any](m *Manager, owner string, scope Scope) (Cache[T], error) {
 	} else if scope.MetadataOnly {
 		return Cache[T]{}, fmt.Errorf("informer: scope %s holds only metadata: read it as PartialObjectMetadata, not %v", scope, t.Elem())
 	}
-	// An embedding type inherits runtime.Object, but the scheme knows exact types only.
-	if object, ok := any(new(T)).(runtime.Object); ok && t != metadataType {
-		if kinds, _, err := scheme.Scheme.ObjectKinds(object); err == nil {
-			if scope.Kind.Empty() {
-				scope.Kind = kinds[0]
-			} else if !slices.Contains(kinds, scope.Kind) {
-				return Cache[T]{}, fmt.Errorf("informer: scope %s cannot be read as %v", scope, t.Elem())
-			}
+	if builtin, ok := kinds.Builtin(t.Elem()); ok {
+		if scope.Kind.Empty() {
+			scope.Kind = builtin.GVK()
+		} else if scope.Kind != builtin.GVK() {
+			return Cache[T]{}, fmt.Errorf("informer: scope %s cannot be read as %v", scope, t.Elem())
 		}
 	}
 	if scope.Kind.Empty() {

@@ -7,12 +7,12 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/pintle-dev/pintle/informer/internal/proto"
 	"github.com/pintle-dev/pintle/informer/internal/wire"
 	"github.com/pintle-dev/pintle/internal/codec"
 	"github.com/pintle-dev/pintle/internal/codec/scan"
+	"github.com/pintle-dev/pintle/internal/kinds"
 )
 
 // format is what is needed to decode the items of a stream.
@@ -29,7 +29,7 @@ func newFormat(kind schema.GroupVersionKind, metadataOnly bool) *format {
 	f := &format{kind: kind, apiVersion: kind.GroupVersion().String()}
 	if metadataOnly {
 		f.message = metadataType
-	} else if object, err := scheme.Scheme.New(kind); err == nil {
+	} else if object, err := kinds.Scheme().New(kind); err == nil {
 		if _, ok := object.(proto.Message); ok {
 			f.message = reflect.TypeOf(object)
 		}

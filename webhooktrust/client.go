@@ -16,11 +16,11 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
-	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
-	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/pintle-dev/pintle/internal/typed"
 )
 
 const (
@@ -29,8 +29,7 @@ const (
 )
 
 type client struct {
-	core     coreclient.CoreV1Interface
-	leases   coordinationclient.LeasesGetter
+	*typed.Clients
 	dynamic  dynamic.Interface
 	metadata metadata.Interface
 }
@@ -48,15 +47,19 @@ func newClient(config *rest.Config) (*client, error) {
 		return nil, fmt.Errorf("webhooktrust: %w", err)
 	}
 	var c client
-	var errs [4]error
-	c.core, errs[0] = coreclient.NewForConfigAndClient(config, httpClient)
-	c.leases, errs[1] = coordinationclient.NewForConfigAndClient(config, httpClient)
-	c.dynamic, errs[2] = dynamic.NewForConfigAndClient(config, httpClient)
-	c.metadata, errs[3] = metadata.NewForConfigAndClient(config, httpClient)
+	var errs [3]error
+	c.Clients, errs[0] = typed.Over(config, httpClient)
+	c.dynamic, errs[1] = dynamic.NewForConfigAndClient(config, httpClient)
+	c.metadata, errs[2] = metadata.NewForConfigAndClient(config, httpClient)
 	if err := errors.Join(errs[:]...); err != nil {
 		return nil, fmt.Errorf("webhooktrust: %w", err)
 	}
 	return &c, nil
+}
+
+// emptyObject is an apply patch that creates an object if it is missing. Unlike a create, RBAC can allow it for one name.
+func emptyObject(apiVersion, kind, name string) []byte {
+	return fmt.Appendf(nil, `{"apiVersion":%q,"kind":%q,"metadata":{"name":%q}}`, apiVersion, kind, name)
 }
 
 func (c *client) read(ctx context.Context, own ownership, t Target) (view, error) {

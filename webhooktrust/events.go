@@ -85,7 +85,7 @@ func (r *reporter) run(ctx context.Context) {
 			return
 		case event := <-r.queue:
 			request, cancel := context.WithTimeout(ctx, requestTimeout)
-			_, err := r.client.core.Events(event.Namespace).Create(request, event, metav1.CreateOptions{})
+			_, err := r.client.Events(event.Namespace).Create(request, event, metav1.CreateOptions{})
 			cancel()
 			if err != nil && ctx.Err() == nil {
 				r.log.Warn("cannot record an Event", "reason", event.Reason, "error", redact(err.Error()))

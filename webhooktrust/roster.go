@@ -14,7 +14,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	coordinationapply "k8s.io/client-go/applyconfigurations/coordination/v1"
 )
 
 const (
@@ -84,7 +83,8 @@ func (r *roster) beat(ctx context.Context) error {
 	}
 	err := r.patch(ctx, renew)
 	if apierrors.IsNotFound(err) {
-		if _, err = r.client.leases.Leases(o.Namespace).Apply(ctx, coordinationapply.Lease(o.Secret, o.Namespace), metav1.ApplyOptions{FieldManager: fieldManager}); err == nil {
+		empty := emptyObject("coordination.k8s.io/v1", "Lease", o.Secret)
+		if _, err = r.client.Leases(o.Namespace).Patch(ctx, o.Secret, types.ApplyPatchType, empty, metav1.PatchOptions{FieldManager: fieldManager}); err == nil {
 			err = r.patch(ctx, renew)
 		}
 	}
@@ -125,7 +125,7 @@ func (r *roster) patch(ctx context.Context, p leasePatch) error {
 	if err != nil {
 		return err
 	}
-	lease, err := r.client.leases.Leases(r.options.Namespace).Patch(ctx, r.options.Secret, types.MergePatchType, body, metav1.PatchOptions{FieldManager: fieldManager})
+	lease, err := r.client.Leases(r.options.Namespace).Patch(ctx, r.options.Secret, types.MergePatchType, body, metav1.PatchOptions{FieldManager: fieldManager})
 	if err == nil {
 		r.observe(lease, time.Now())
 	}

@@ -9,7 +9,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	coreapply "k8s.io/client-go/applyconfigurations/core/v1"
 )
 
 // A secretRef reads and writes one Secret.
@@ -28,7 +27,7 @@ func (r secretRef) scope() scope {
 func (r secretRef) get(ctx context.Context) (*corev1.Secret, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	secret, err := r.client.core.Secrets(r.namespace).Get(ctx, r.name, metav1.GetOptions{})
+	secret, err := r.client.Secrets(r.namespace).Get(ctx, r.name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return &corev1.Secret{}, nil
 	} else if err != nil {
@@ -42,10 +41,10 @@ func (r secretRef) get(ctx context.Context) (*corev1.Secret, error) {
 func (r secretRef) swap(ctx context.Context, read *corev1.Secret, data map[string][]byte) (*corev1.Secret, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	secrets := r.client.core.Secrets(r.namespace)
+	secrets := r.client.Secrets(r.namespace)
 	if read.ResourceVersion == "" {
 		var err error
-		read, err = secrets.Apply(ctx, coreapply.Secret(r.name, r.namespace), metav1.ApplyOptions{FieldManager: fieldManager})
+		read, err = secrets.Patch(ctx, r.name, types.ApplyPatchType, emptyObject("v1", "Secret", r.name), metav1.PatchOptions{FieldManager: fieldManager})
 		if err != nil {
 			return nil, fmt.Errorf("create %s: %w", r, err)
 		}

@@ -111,7 +111,7 @@ func ReadStatus(ctx context.Context, config *rest.Config, o Options) (Status, er
 		return status, nil
 	}
 	status.Phase, status.Since, status.Requested, status.Signer = st.phase, st.since, st.request != "", fingerprint(st.signer.cert)
-	lease, err := c.leases.Leases(o.Namespace).Get(ctx, o.Secret, metav1.GetOptions{})
+	lease, err := c.Leases(o.Namespace).Get(ctx, o.Secret, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return status, nil
 	} else if err != nil {

@@ -14,11 +14,11 @@ import (
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	core "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/internal/schedule"
 	"github.com/pintle-dev/pintle/internal/store"
+	"github.com/pintle-dev/pintle/internal/typed"
 )
 
 type storeCommands struct {
@@ -53,7 +53,7 @@ func (s *storeCommands) connected(run func(*cobra.Command, *store.Client, []stri
 			return err
 		}
 		// The store retries an unreachable server for a minute, which a person should not wait for.
-		probe, err := core.NewForConfig(config)
+		probe, err := typed.New(config)
 		if err != nil {
 			return err
 		}

@@ -3,28 +3,28 @@ package dev
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/discovery/cached/memory"
 	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/restmapper"
 
+	"github.com/pintle-dev/pintle/informer"
 	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/internal/kinds"
 	"github.com/pintle-dev/pintle/internal/kube"
 	"github.com/pintle-dev/pintle/internal/objfile"
 	"github.com/pintle-dev/pintle/internal/term"
+	"github.com/pintle-dev/pintle/internal/typed"
 )
 
 // ReadSamples returns the documents in the order to apply them, and what could not be read.
@@ -54,9 +54,9 @@ func InApplyOrder(documents []objfile.Document) []objfile.Document {
 // Applier writes documents to a cluster, as kubectl apply --server-side would.
 // It creates the namespaces that they name.
 type Applier struct {
-	client  kubernetes.Interface
+	client  *typed.Clients
 	dynamic dynamic.Interface
-	mapper  *restmapper.DeferredDiscoveryRESTMapper
+	served  map[schema.GroupVersionKind]kinds.Resource
 	newCRD  bool
 }
 
@@ -64,15 +64,12 @@ type Applier struct {
 func NewApplier(config *rest.Config) (*Applier, error) {
 	config = rest.CopyConfig(config)
 	config.WarningHandler = rest.NoWarnings{} // the feed prints them
-	client, err := kubernetes.NewForConfig(config)
+	client, err := typed.New(config)
 	if err != nil {
 		return nil, err
 	}
 	dynamicClient, err := dynamic.NewForConfig(config)
-	return &Applier{
-		client: client, dynamic: dynamicClient,
-		mapper: restmapper.NewDeferredDiscoveryRESTMapper(memory.NewMemCacheClient(client.Discovery())),
-	}, err
+	return &Applier{client: client, dynamic: dynamicClient, served: map[schema.GroupVersionKind]kinds.Resource{}}, err
 }
 
 // Apply writes one JSON object, to "default" if it names no namespace, and returns it as stored.
@@ -86,8 +83,7 @@ func (a *Applier) Apply(ctx context.Context, document []byte) (*unstructured.Uns
 	// A new namespace waits for its ServiceAccount, and a new CRD for discovery.
 	_ = wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, 20*time.Second, true, func(context.Context) (bool, error) {
 		stored, err = a.write(ctx, object)
-		if meta.IsNoMatchError(err) && a.newCRD {
-			a.mapper.Reset()
+		if errors.Is(err, informer.ErrNotServed) && a.newCRD {
 			return false, nil
 		}
 		return err == nil || !strings.Contains(err.Error(), `serviceaccount "default" not found`), nil
@@ -101,21 +97,23 @@ func (a *Applier) Apply(ctx context.Context, document []byte) (*unstructured.Uns
 
 func (a *Applier) write(ctx context.Context, object *unstructured.Unstructured) (*unstructured.Unstructured, error) {
 	gvk := object.GroupVersionKind()
-	mapping, err := a.mapper.RESTMapping(gvk.GroupKind(), gvk.Version)
-	if err != nil {
-		return nil, err
+	kind, known := a.served[gvk]
+	if !known {
+		var err error
+		if kind, err = kube.Discover(ctx, a.client.Core(), gvk); err != nil {
+			return nil, err
+		}
+		a.served[gvk] = kind
 	}
 	namespace := ""
-	if mapping.Scope.Name() == meta.RESTScopeNameNamespace {
+	if !kind.ClusterScoped {
 		namespace = cmp.Or(object.GetNamespace(), metav1.NamespaceDefault)
-	}
-	if namespace != "" {
 		if err := EnsureNamespace(ctx, a.client, namespace); err != nil {
 			return nil, err
 		}
 	}
 	object.SetNamespace(namespace)
-	resource := a.dynamic.Resource(mapping.Resource).Namespace(namespace)
+	resource := a.dynamic.Resource(kind.GVR()).Namespace(namespace)
 	const manager = "pintle-dev"
 	if object.GetName() == "" {
 		return resource.Create(ctx, object, metav1.CreateOptions{FieldManager: manager})

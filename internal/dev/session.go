@@ -17,12 +17,12 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
 	"github.com/pintle-dev/pintle/internal/crd"
 	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/internal/runner"
+	"github.com/pintle-dev/pintle/internal/typed"
 )
 
 // Options say where a session runs.
@@ -37,7 +37,7 @@ type Options struct {
 // Session is an app that a control plane is calling.
 type Session struct {
 	*runner.Instance
-	client kubernetes.Interface
+	client *typed.Clients
 	host   string
 	stop   context.CancelFunc
 }
@@ -53,7 +53,7 @@ func Start(ctx context.Context, app *decl.App, options Options) (*Session, error
 	}
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
-	client, err := kubernetes.NewForConfig(options.Admin)
+	client, err := typed.New(options.Admin)
 	if err != nil {
 		return nil, err
 	}
@@ -153,8 +153,8 @@ func (s *Session) Stop() error {
 }
 
 // EnsureNamespace creates a namespace if it does not exist.
-func EnsureNamespace(ctx context.Context, client kubernetes.Interface, name string) error {
-	namespaces := client.CoreV1().Namespaces()
+func EnsureNamespace(ctx context.Context, client *typed.Clients, name string) error {
+	namespaces := client.Namespaces()
 	_, err := namespaces.Get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		_, err = namespaces.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})

@@ -25,13 +25,13 @@ const reachTimeout = 30 * time.Second
 
 // refuseIfDeployed keeps a session from replacing, and on exit removing, a real installation.
 func (s *Session) refuseIfDeployed(ctx context.Context, app, namespace string) error {
-	api, get := s.client.AdmissionregistrationV1(), metav1.GetOptions{}
-	mutating, mutatingErr := api.MutatingWebhookConfigurations().Get(ctx, app, get)
+	get := metav1.GetOptions{}
+	mutating, mutatingErr := s.client.MutatingWebhookConfigurations().Get(ctx, app, get)
 	if mutatingErr != nil && !apierrors.IsNotFound(mutatingErr) {
 		return fmt.Errorf("reading the cluster's webhook configurations: %w", mutatingErr)
 	}
-	validating, validatingErr := api.ValidatingWebhookConfigurations().Get(ctx, app, get)
-	service, serviceErr := s.client.CoreV1().Services(namespace).Get(ctx, app, get)
+	validating, validatingErr := s.client.ValidatingWebhookConfigurations().Get(ctx, app, get)
+	service, serviceErr := s.client.Services(namespace).Get(ctx, app, get)
 	deployed := func(o metav1.Object, err error) bool { return err == nil && o.GetLabels()[devLabel] == "" }
 	if deployed(mutating, mutatingErr) || deployed(validating, validatingErr) || deployed(service, serviceErr) {
 		return fmt.Errorf("%s is deployed in this cluster, and dev would replace its webhooks: undeploy it first, or use another cluster", app)
@@ -52,17 +52,17 @@ func (s *Session) installWebhooks(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	api, endpoint := s.client.AdmissionregistrationV1(), s.endpoint(credentials)
+	endpoint := s.endpoint(credentials)
 	configurations := s.Plan.ConfigurationsAt(endpoint)
 	if c := configurations.Mutating; c != nil {
 		c.Labels[devLabel] = "true"
-		if _, err := api.MutatingWebhookConfigurations().Create(ctx, c, metav1.CreateOptions{}); err != nil {
+		if _, err := s.client.MutatingWebhookConfigurations().Create(ctx, c, metav1.CreateOptions{}); err != nil {
 			return fmt.Errorf("registering the mutators: %w", err)
 		}
 	}
 	if c := configurations.Validating; c != nil {
 		c.Labels[devLabel] = "true"
-		if _, err := api.ValidatingWebhookConfigurations().Create(ctx, c, metav1.CreateOptions{}); err != nil {
+		if _, err := s.client.ValidatingWebhookConfigurations().Create(ctx, c, metav1.CreateOptions{}); err != nil {
 			return fmt.Errorf("registering the validators: %w", err)
 		}
 	}
@@ -76,7 +76,7 @@ func (s *Session) installWebhooks(ctx context.Context) error {
 
 // installService routes through a Service, so that the API server calls as it does in production.
 func (s *Session) installService(ctx context.Context) error {
-	_, err := s.client.CoreV1().Services(s.Install.Namespace).Create(ctx, &corev1.Service{
+	_, err := s.client.Services(s.Install.Namespace).Create(ctx, &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Name: s.App.Name, Labels: map[string]string{decl.AppLabel: s.App.Name, devLabel: "true"}},
 		Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeExternalName, ExternalName: "localhost"},
 	}, metav1.CreateOptions{})
@@ -97,11 +97,10 @@ func (s *Session) endpoint(c webhooktrust.Credentials) webhookconfig.Endpoint {
 }
 
 func (s *Session) removeWebhooks(ctx context.Context, app string) error {
-	api := s.client.AdmissionregistrationV1()
 	ours := metav1.ListOptions{LabelSelector: devLabel + "," + decl.AppLabel + "=" + app}
 	err := errors.Join(
-		api.MutatingWebhookConfigurations().DeleteCollection(ctx, metav1.DeleteOptions{}, ours),
-		api.ValidatingWebhookConfigurations().DeleteCollection(ctx, metav1.DeleteOptions{}, ours))
+		s.client.MutatingWebhookConfigurations().DeleteCollection(ctx, metav1.DeleteOptions{}, ours),
+		s.client.ValidatingWebhookConfigurations().DeleteCollection(ctx, metav1.DeleteOptions{}, ours))
 	if err != nil {
 		return fmt.Errorf("removing the webhooks (do it with: %s): %w", RemovalCommand(app), err)
 	}
@@ -112,7 +111,7 @@ func (s *Session) removeService(ctx context.Context) error {
 	if s.host != "" || s.WebhookAddr == nil {
 		return nil
 	}
-	err := s.client.CoreV1().Services(s.Install.Namespace).Delete(ctx, s.App.Name, metav1.DeleteOptions{})
+	err := s.client.Services(s.Install.Namespace).Delete(ctx, s.App.Name, metav1.DeleteOptions{})
 	if err != nil && !apierrors.IsNotFound(err) {
 		return fmt.Errorf("removing the webhook's Service: %w", err)
 	}

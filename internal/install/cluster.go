@@ -18,12 +18,12 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/pager"
 
 	"github.com/pintle-dev/pintle/internal/manifest"
 	"github.com/pintle-dev/pintle/internal/revision"
+	"github.com/pintle-dev/pintle/internal/typed"
 )
 
 const (
@@ -71,7 +71,7 @@ func nameOf(o object) string {
 
 type cluster struct {
 	config  *rest.Config
-	typed   kubernetes.Interface
+	typed   *typed.Clients
 	dynamic dynamic.Interface
 }
 
@@ -80,11 +80,11 @@ func connect(ctx context.Context, config *rest.Config) (*cluster, error) {
 	config.QPS, config.Timeout = -1, requestTimeout
 	c := &cluster{config: config}
 	var err error
-	if c.typed, err = kubernetes.NewForConfig(config); err == nil {
+	if c.typed, err = typed.New(config); err == nil {
 		c.dynamic, err = dynamic.NewForConfig(config)
 	}
 	if err == nil {
-		err = c.typed.Discovery().RESTClient().Get().AbsPath("/api").MaxRetries(0).Do(ctx).Error()
+		err = c.typed.Core().Get().AbsPath("/api").MaxRetries(0).Do(ctx).Error()
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot use the cluster at %s: %w", config.Host, err)

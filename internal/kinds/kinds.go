@@ -5,17 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"strings"
-	"sync"
 
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/client-go/kubernetes/scheme"
 )
 
 // Resource names one version of one kind.
@@ -67,56 +60,7 @@ func (r Resource) Complete() (Resource, error) {
 	return r, nil
 }
 
-// Builtin returns the resource of a type from k8s.io/api, or of CustomResourceDefinition.
-func Builtin(t reflect.Type) (Resource, bool) {
-	r, ok := builtins().byType[t]
-	return r, ok
-}
-
-// ByKind returns a built-in resource by its kind.
-func ByKind(gvk schema.GroupVersionKind) (Resource, bool) {
-	r, ok := builtins().byKind[gvk]
-	return r, ok
-}
-
-// IsBuiltinGroup reports whether all of a group's kinds are built in.
-func IsBuiltinGroup(group string) bool { return scheme.Scheme.IsGroupRegistered(group) }
-
-type table struct {
-	byType map[reflect.Type]Resource
-	byKind map[schema.GroupVersionKind]Resource
-}
-
-var builtins = sync.OnceValue(func() table {
-	all := table{map[reflect.Type]Resource{}, map[schema.GroupVersionKind]Resource{}}
-	add := func(gvk schema.GroupVersionKind, t reflect.Type) {
-		plural, _ := meta.UnsafeGuessKindToResource(gvk)
-		r := Resource{gvk.Group, gvk.Version, gvk.Kind, plural.Resource, clusterScoped.Has(gvk.Kind)}
-		all.byType[t], all.byKind[gvk] = r, r
-	}
-	for gvk, t := range scheme.Scheme.AllKnownTypes() {
-		_, isPayload := payloads[t]
-		if !isPayload && gvk.Version != runtime.APIVersionInternal && strings.HasPrefix(t.PkgPath(), "k8s.io/api/") && HasMetadata(t) {
-			add(gvk, t)
-		}
-	}
-	add(apiextensionsv1.SchemeGroupVersion.WithKind("CustomResourceDefinition"), reflect.TypeFor[apiextensionsv1.CustomResourceDefinition]())
-	return all
-})
-
 // HasMetadata reports whether values of t have a name, labels and the rest.
 func HasMetadata(t reflect.Type) bool {
 	return reflect.PointerTo(t).Implements(reflect.TypeFor[metav1.Object]())
 }
-
-// The Go types do not say which kinds have no namespace. A test compares this list with a real server's.
-var clusterScoped = sets.New(
-	"CSIDriver", "CSINode", "CertificateSigningRequest", "ClusterRole", "ClusterRoleBinding", "ClusterTrustBundle",
-	"ComponentStatus", "CustomResourceDefinition", "DeviceClass", "DeviceTaintRule", "FlowSchema", "IPAddress",
-	"IngressClass", "MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding", "MutatingWebhookConfiguration",
-	"Namespace", "Node", "PersistentVolume", "PriorityClass", "PriorityLevelConfiguration", "RangeAllocation",
-	"ResourcePoolStatusRequest", "ResourceSlice", "RuntimeClass", "SelfSubjectAccessReview", "SelfSubjectReview",
-	"SelfSubjectRulesReview", "ServiceCIDR", "StorageClass", "StorageVersion", "StorageVersionMigration",
-	"SubjectAccessReview", "TokenReview", "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding",
-	"ValidatingWebhookConfiguration", "VolumeAttachment", "VolumeAttributesClass",
-)

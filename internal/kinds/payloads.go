@@ -60,12 +60,7 @@ func (r Resource) HasSubresource(name string) bool {
 	}
 	switch name {
 	case "status":
-		for t, known := range builtins().byType {
-			if known == r {
-				_, has := t.FieldByName("Status")
-				return has
-			}
-		}
+		return builtins().withStatus.Has(r.GVK())
 	case "scale":
 		return r.Kind == "Deployment" || r.Kind == "ReplicaSet" || r.Kind == "StatefulSet" || r.Kind == "ReplicationController"
 	case "ephemeralcontainers", "resize":

@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -235,34 +234,4 @@ func (c *Client) Delete(ctx context.Context, r Ref, uid types.UID) error {
 	}
 	c.informers.Deleted(r.Resource.GVK(), r.Namespace, r.Name, uid)
 	return nil
-}
-
-// Resolve finds the resource of a kind that is known only at run time.
-func (c *Client) Resolve(ctx context.Context, gvk schema.GroupVersionKind) (kinds.Resource, error) {
-	if r, ok := kinds.ByKind(gvk); ok {
-		return r, nil
-	}
-	if r, ok := c.discovered.Load(gvk); ok {
-		return r.(kinds.Resource), nil
-	}
-	wanted := kinds.Resource{Group: gvk.Group, Version: gvk.Version, Kind: gvk.Kind, Plural: "unknown"}
-	if _, err := wanted.Complete(); err != nil {
-		return wanted, fmt.Errorf("%q of %q is not a valid kind and apiVersion", gvk.Kind, gvk.GroupVersion())
-	}
-	var list metav1.APIResourceList
-	body, err := c.rest.Get().AbsPath(groupPath(gvk.GroupVersion())).DoRaw(ctx)
-	if err == nil {
-		err = json.Unmarshal(body, &list)
-	}
-	if err != nil && !apierrors.IsNotFound(err) {
-		return wanted, fmt.Errorf("looking up %s %s: %w", gvk.Kind, gvk.GroupVersion(), err)
-	}
-	for _, served := range list.APIResources {
-		if served.Kind == gvk.Kind && !strings.Contains(served.Name, "/") {
-			wanted.Plural, wanted.ClusterScoped = served.Name, !served.Namespaced
-			c.discovered.Store(gvk, wanted)
-			return wanted, nil
-		}
-	}
-	return wanted, fmt.Errorf("%s %s: %w", gvk.Kind, gvk.GroupVersion(), informer.ErrNotServed)
 }

@@ -28,8 +28,6 @@ func newTerm(ctx context.Context, trust time.Duration) *term {
 	return t
 }
 
-func (t *term) started() bool { return t.renewed.Load() != nil }
-
 // check reads the clocks itself: after a pause, a write can come before any timer fires.
 func (t *term) check() error {
 	renewed := t.renewed.Load()

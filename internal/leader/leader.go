@@ -10,15 +10,12 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"sync"
 	"time"
 
-	"github.com/go-logr/logr"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/leaderelection"
-	"k8s.io/client-go/tools/leaderelection/resourcelock"
+
+	"github.com/pintle-dev/pintle/internal/typed"
 )
 
 // DefaultLeaseDuration is that of Kubernetes' own controllers.
@@ -26,7 +23,7 @@ const DefaultLeaseDuration = 15 * time.Second
 
 // CheckDuration refuses a lease duration that leaves no margin between two leaders. Zero is the default.
 func CheckDuration(d time.Duration) error {
-	// Candidates see renewal times in whole seconds, which takes up to one from the margin.
+	// A Lease holds whole seconds, and a third of them is the margin.
 	if d != 0 && (d < 4*time.Second || d%time.Second != 0) {
 		return fmt.Errorf("the lease duration must be 4 or more whole seconds, not %v", d)
 	}
@@ -66,7 +63,7 @@ func Run(ctx context.Context, config *rest.Config, o Options, work func(ctx cont
 
 type election struct {
 	Options
-	client       coordination.CoordinationV1Interface
+	leases       typed.LeaseClient
 	trust, retry time.Duration
 }
 
@@ -88,48 +85,28 @@ func newElection(config *rest.Config, o Options) (*election, error) {
 	// Renewals must not queue behind the app's requests, nor one use up the whole deadline.
 	config = rest.CopyConfig(config)
 	config.QPS, config.RateLimiter, config.Timeout = -1, nil, e.trust/2
-	var err error
-	e.client, err = coordination.NewForConfig(config)
-	return e, err
+	clients, err := typed.New(config)
+	if err != nil {
+		return nil, err
+	}
+	e.leases = clients.Leases(o.Namespace)
+	return e, nil
 }
 
 func (e *election) serveTerm(ctx context.Context, work func(context.Context) error) error {
 	t := newTerm(ctx, e.trust)
 	defer t.end()
-	won := make(chan struct{})
-	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-		Lock: &termLock{term: t, Interface: &resourcelock.LeaseLock{
-			LeaseMeta:  metav1.ObjectMeta{Namespace: e.Namespace, Name: e.Name},
-			Client:     e.client,
-			LockConfig: resourcelock.ResourceLockConfig{Identity: e.Identity},
-		}},
-		LeaseDuration: e.LeaseDuration, RenewDeadline: e.trust, RetryPeriod: e.retry,
-		Callbacks: leaderelection.LeaderCallbacks{
-			OnStartedLeading: func(context.Context) { close(won) },
-			OnStoppedLeading: t.end,
-		},
-	})
-	if err != nil {
-		return err
+	lease := e.acquire(ctx, t)
+	if lease == nil {
+		return nil
 	}
-	stopped := make(chan struct{})
-	go func() {
-		defer close(stopped)
-		// One level of verbosity turns client-go's progress into debug lines and keeps its errors.
-		elector.Run(logr.NewContext(t.live, logr.FromSlogHandler(e.Logger.Handler()).V(1)))
-	}()
+	var renewals sync.WaitGroup
+	renewals.Go(func() { e.keep(t, lease) })
 	defer func() {
 		t.end()
-		<-stopped
+		renewals.Wait()
 	}()
 
-	select {
-	case <-won:
-	case <-stopped:
-		return nil
-	case <-ctx.Done():
-		return nil
-	}
 	e.Logger.Info("became the leader", "identity", e.Identity)
 	workCtx, cancel := context.WithCancelCause(context.WithValue(ctx, termKey{}, t))
 	defer cancel(nil)
@@ -143,59 +120,4 @@ func (e *election) serveTerm(ctx context.Context, work func(context.Context) err
 		e.Logger.Warn("lost the lease, and stands for election again")
 	}
 	return nil
-}
-
-// release lets the next leader start without waiting for the lease to run out.
-func (e *election) release(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), e.trust/2)
-	defer cancel()
-	leases := e.client.Leases(e.Namespace)
-	for {
-		lease, err := leases.Get(ctx, e.Name, metav1.GetOptions{})
-		if err != nil || lease.Spec.HolderIdentity == nil || *lease.Spec.HolderIdentity != e.Identity {
-			return
-		}
-		lease.Spec.HolderIdentity = new("")
-		_, err = leases.Update(ctx, lease, metav1.UpdateOptions{})
-		if apierrors.IsConflict(err) { // a cancelled renewal arrived after all
-			continue
-		}
-		if err != nil {
-			e.Logger.Warn("could not release the lease, so the next leader waits for it to expire", "error", err)
-		}
-		return
-	}
-}
-
-// termLock tells a term of each renewal, and ends it at the first sign of another leader.
-type termLock struct {
-	resourcelock.Interface
-	term *term
-}
-
-func (l *termLock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
-	record, raw, err := l.Interface.Get(ctx)
-	if l.term.started() && (apierrors.IsNotFound(err) || err == nil && record.HolderIdentity != l.Identity()) {
-		// client-go would take a free lease back and carry on as if nobody had led in between.
-		l.term.end()
-		return nil, nil, ErrNotLeader
-	}
-	return record, raw, err
-}
-
-func (l *termLock) Create(ctx context.Context, r resourcelock.LeaderElectionRecord) error {
-	return l.renew(func() error { return l.Interface.Create(ctx, r) })
-}
-
-func (l *termLock) Update(ctx context.Context, r resourcelock.LeaderElectionRecord) error {
-	return l.renew(func() error { return l.Interface.Update(ctx, r) })
-}
-
-func (l *termLock) renew(write func() error) error {
-	sent := time.Now() // no candidate can have seen the renewal before this
-	err := write()
-	if err == nil {
-		l.term.renewed.Store(&sent)
-	}
-	return err
 }

@@ -15,6 +15,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/leaderelection"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
 	"github.com/pintle-dev/pintle/internal/faultproxy"
 	"github.com/pintle-dev/pintle/internal/testenv"
@@ -115,13 +117,7 @@ func TestShutdownReleasesOnlyAfterTheWorkHasStopped(t *testing.T) {
 	a := stand(t, testenv.Config(t), ns, "a", func() { <-finish })
 	term := receive(t, "a to lead", a.terms)
 	a.stop()
-	stopped := time.Now()
-	testenv.Eventually(t, func() error {
-		if id, renewed := holder(t, ns); id != "a" || renewed.Before(stopped) {
-			return fmt.Errorf("held by %q, renewed at %v", id, renewed)
-		}
-		return nil
-	})
+	awaitRenewal(t, ns, "a", time.Now())
 	if err := write(term, t, ns); err != nil {
 		t.Errorf("a last write while stopping: %v", err)
 	}
@@ -148,6 +144,87 @@ func TestALeaseTakenAndFreedInBetweenEndsTheTerm(t *testing.T) {
 	if err := Check(first); !errors.Is(err, ErrNotLeader) {
 		t.Errorf("the first term: %v", err)
 	}
+}
+
+func TestALabelOnTheLeaseDoesNotEndTheTerm(t *testing.T) {
+	t.Parallel()
+	ns := testenv.Namespace(t)
+	first := receive(t, "a to lead", stand(t, testenv.Config(t), ns, "a", func() {}).terms)
+	labelled, err := testenv.Client(t).CoordinationV1().Leases(ns).Patch(t.Context(), "app", types.MergePatchType,
+		[]byte(`{"metadata":{"labels":{"backup":"true"}}}`), metav1.PatchOptions{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	awaitRenewal(t, ns, "a", labelled.Spec.RenewTime.Add(time.Millisecond))
+	if err := Check(first); err != nil {
+		t.Error(err)
+	}
+}
+
+func awaitRenewal(t *testing.T, ns, by string, after time.Time) {
+	t.Helper()
+	testenv.Eventually(t, func() error {
+		if id, renewed := holder(t, ns); id != by || renewed.Before(after) {
+			return fmt.Errorf("held by %q, renewed at %v", id, renewed)
+		}
+		return nil
+	})
+}
+
+func TestADeletedLeaseGivesNoSecondLeader(t *testing.T) {
+	t.Parallel()
+	ns, proxy := testenv.Namespace(t), faultproxy.Start(t, testenv.Config(t))
+	first := receive(t, "a to lead", stand(t, proxy.Config(), ns, "a", func() {}).terms)
+	b, err := newElection(testenv.Config(t), Options{Namespace: ns, Name: "app", Identity: "b", LeaseDuration: testLease})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer proxy.Hold(faultproxy.On("", "leases"))()
+	var last sighting
+	if lease, err := b.tryToAcquire(t.Context(), newTerm(t.Context(), b.trust), &last); lease != nil || err != nil {
+		t.Fatalf("while a leads: %v, %v", lease, err)
+	}
+	if err := b.leases.Delete(t.Context(), "app", metav1.DeleteOptions{}); err != nil {
+		t.Fatal(err)
+	}
+	testenv.Eventually(t, func() error {
+		if lease, err := b.tryToAcquire(t.Context(), newTerm(t.Context(), b.trust), &last); lease == nil {
+			return errors.Join(errors.New("b does not lead"), err)
+		}
+		return nil
+	})
+	if err := Check(first); !errors.Is(err, ErrNotLeader) {
+		t.Errorf("a's term while b leads: %v", err)
+	}
+}
+
+func TestTheLeaseIsSharedWithClientGosElector(t *testing.T) {
+	t.Parallel()
+	ns := testenv.Namespace(t)
+	a := stand(t, testenv.Config(t), ns, "a", func() {})
+	receive(t, "a to lead", a.terms)
+	theirs, stop := context.WithCancel(t.Context())
+	defer stop()
+	theirTerm := make(chan context.Context, 1)
+	go leaderelection.RunOrDie(theirs, leaderelection.LeaderElectionConfig{
+		Lock: &resourcelock.LeaseLock{
+			LeaseMeta: metav1.ObjectMeta{Namespace: ns, Name: "app"}, Client: testenv.Client(t).CoordinationV1(),
+			LockConfig: resourcelock.ResourceLockConfig{Identity: "client-go"},
+		},
+		LeaseDuration: testLease, RenewDeadline: testLease * 2 / 3, RetryPeriod: testLease / 10,
+		Callbacks: leaderelection.LeaderCallbacks{OnStartedLeading: func(ctx context.Context) { theirTerm <- ctx }, OnStoppedLeading: func() {}},
+	})
+	awaitRenewal(t, ns, "a", time.Now().Add(testLease))
+	a.stop()
+	term := receive(t, "client-go to lead", theirTerm)
+
+	b := stand(t, testenv.Config(t), ns, "b", func() {})
+	awaitRenewal(t, ns, "client-go", time.Now().Add(testLease))
+	if len(b.terms) > 0 || term.Err() != nil {
+		t.Errorf("b had %d terms beside client-go's: %v", len(b.terms), term.Err())
+	}
+	stop() // without a release
+	receive(t, "b to take over", b.terms)
 }
 
 func TestAnErrorOfTheWorkEndsRun(t *testing.T) {

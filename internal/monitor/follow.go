@@ -16,8 +16,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+
+	"github.com/pintle-dev/pintle/internal/typed"
 )
 
 const (
@@ -41,14 +42,14 @@ type Options struct {
 type follower struct {
 	Options
 	config *rest.Config
-	client kubernetes.Interface
+	client *typed.Clients
 	fail   context.CancelCauseFunc
 	output sync.Mutex
 }
 
 // Follow streams from every Pod that the selector picks, now or later, until ctx ends.
 func Follow(parent context.Context, config *rest.Config, o Options) error {
-	client, err := kubernetes.NewForConfig(config)
+	client, err := typed.New(config)
 	if err != nil {
 		return err
 	}
@@ -110,7 +111,7 @@ func pause(ctx context.Context) bool {
 func (f *follower) list(ctx context.Context) ([]corev1.Pod, error) {
 	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
 	defer cancel()
-	list, err := f.client.CoreV1().Pods(f.Namespace).List(ctx, metav1.ListOptions{LabelSelector: f.Selector, ResourceVersion: "0"})
+	list, err := f.client.Pods(f.Namespace).List(ctx, metav1.ListOptions{LabelSelector: f.Selector, ResourceVersion: "0"})
 	if err != nil {
 		return nil, err
 	}
@@ -149,7 +150,7 @@ func (f *follower) followPod(ctx context.Context, pod string) {
 
 // forbidden asks the API server, because the dialers return a refusal as mere text.
 func (f *follower) forbidden(ctx context.Context, pod string) bool {
-	review, err := f.client.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
+	review, err := f.client.SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
 		Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &authorizationv1.ResourceAttributes{
 			Verb: "create", Resource: "pods", Subresource: "portforward", Namespace: f.Namespace, Name: pod,
 		}},

@@ -70,7 +70,7 @@ func (f *follower) forward(ctx context.Context, pod string) (*tunnel, error) {
 
 // dial tries WebSockets, which pass through more proxies, and then plain SPDY, as kubectl does.
 func (f *follower) dial(ctx context.Context, pod string) (httpstream.Connection, error) {
-	url := f.client.CoreV1().RESTClient().Post().Namespace(f.Namespace).Resource("pods").Name(pod).SubResource("portforward").URL()
+	url := f.client.Core().Post().Namespace(f.Namespace).Resource("pods").Name(pod).SubResource("portforward").URL()
 	transport, upgrader, err := spdy.RoundTripperFor(f.config)
 	if err != nil {
 		return nil, err

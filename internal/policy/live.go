@@ -11,7 +11,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/pintle-dev/pintle/informer"
 	"github.com/pintle-dev/pintle/internal/admission"
@@ -19,6 +18,7 @@ import (
 	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/internal/env"
 	"github.com/pintle-dev/pintle/internal/kube"
+	"github.com/pintle-dev/pintle/internal/typed"
 )
 
 // running is the policy of one running app, and how far it has been read.
@@ -241,7 +241,7 @@ func (r *running) note(ctx context.Context, c *configMap, inForce string) error 
 	if err != nil {
 		return err
 	}
-	client, err := corev1client.NewForConfig(r.env.REST)
+	client, err := typed.New(r.env.REST)
 	if err != nil {
 		return err
 	}

@@ -10,10 +10,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
-	core "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/pintle-dev/pintle/informer"
+	"github.com/pintle-dev/pintle/internal/typed"
 )
 
 const ofOurType = "type=" + secretType
@@ -29,7 +29,7 @@ func InCluster(config *rest.Config, namespace, app string, o Options) (*Client, 
 	direct.ContentType, direct.AcceptContentTypes = runtime.ContentTypeProtobuf, ""
 	direct.QPS, direct.RateLimiter = -1, nil             // the API server's own fairness applies
 	direct.WarningHandlerWithContext = rest.NoWarnings{} // another party's warning can quote the value
-	api, err := core.NewForConfig(direct)
+	api, err := typed.New(direct)
 	if err != nil {
 		return nil, err
 	}
@@ -50,7 +50,7 @@ func InCluster(config *rest.Config, namespace, app string, o Options) (*Client, 
 
 type cluster struct {
 	namespace string
-	secrets   core.SecretInterface
+	secrets   typed.SecretClient
 	informers *informer.Manager
 	shared    bool     // the informers are the app's to close
 	caches    sync.Map // store label to clusterCache

@@ -11,9 +11,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/kubernetes"
 
 	"github.com/pintle-dev/pintle/internal/admission"
+	"github.com/pintle-dev/pintle/internal/typed"
 )
 
 const probeLabel = "pintle.dev/probe"
@@ -21,7 +21,7 @@ const probeLabel = "pintle.dev/probe"
 // AwaitEffect returns once the API server acts on the configurations written so far, and
 // reaches the app. The server learns of them through a watch, in order, so it is enough to see
 // a later configuration take effect: one that matches a single dry run in the namespace.
-func AwaitEffect(ctx context.Context, client kubernetes.Interface, namespace string, endpoint Endpoint) error {
+func AwaitEffect(ctx context.Context, client *typed.Clients, namespace string, endpoint Endpoint) error {
 	id := "pintle-probe-" + rand.String(8)
 	labels := map[string]string{probeLabel: id}
 	hook := admissionv1.ValidatingWebhook{
@@ -37,7 +37,7 @@ func AwaitEffect(ctx context.Context, client kubernetes.Interface, namespace str
 	await := func() error {
 		var last error
 		err := wait.PollUntilContextCancel(ctx, 20*time.Millisecond, true, func(ctx context.Context) (bool, error) {
-			_, err := client.CoreV1().ConfigMaps(namespace).Create(ctx, &corev1.ConfigMap{ObjectMeta: meta}, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+			_, err := client.ConfigMaps(namespace).Create(ctx, &corev1.ConfigMap{ObjectMeta: meta}, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 			if ctx.Err() == nil {
 				last = err
 			}
@@ -49,15 +49,14 @@ func AwaitEffect(ctx context.Context, client kubernetes.Interface, namespace str
 		return err
 	}
 
-	api := client.AdmissionregistrationV1()
 	cleanUp := func(remove func(context.Context, string, metav1.DeleteOptions) error) {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 		defer cancel()
 		_ = remove(ctx, id, metav1.DeleteOptions{}) // one left behind matches nothing
 	}
-	defer cleanUp(api.ValidatingWebhookConfigurations().Delete)
+	defer cleanUp(client.ValidatingWebhookConfigurations().Delete)
 	validating := &admissionv1.ValidatingWebhookConfiguration{ObjectMeta: meta, Webhooks: []admissionv1.ValidatingWebhook{hook}}
-	if _, err := api.ValidatingWebhookConfigurations().Create(ctx, validating, metav1.CreateOptions{}); err != nil {
+	if _, err := client.ValidatingWebhookConfigurations().Create(ctx, validating, metav1.CreateOptions{}); err != nil {
 		return err
 	}
 	if err := await(); err != nil {
@@ -66,9 +65,9 @@ func AwaitEffect(ctx context.Context, client kubernetes.Interface, namespace str
 
 	// A new label, so that the validating probe cannot answer for the mutating one.
 	labels[probeLabel] += "-mutating"
-	defer cleanUp(api.MutatingWebhookConfigurations().Delete)
+	defer cleanUp(client.MutatingWebhookConfigurations().Delete)
 	mutating := &admissionv1.MutatingWebhookConfiguration{ObjectMeta: meta, Webhooks: []admissionv1.MutatingWebhook{asMutating(hook)}}
-	if _, err := api.MutatingWebhookConfigurations().Create(ctx, mutating, metav1.CreateOptions{}); err != nil {
+	if _, err := client.MutatingWebhookConfigurations().Create(ctx, mutating, metav1.CreateOptions{}); err != nil {
 		return err
 	}
 	return await()
