@@ -47,21 +47,24 @@ func (c Cache[T]) Get(ctx context.Context, namespace, name string) (*T, error) {
 }
 
 // List is [Informer.List], decoded. If some objects do not fit T, it returns
-// the others and an error that names them.
+// the others and a [*PartialError].
 func (c Cache[T]) List(ctx context.Context, query Query) ([]*T, error) {
 	items, err := c.Informer.List(ctx, query)
 	if len(items) == 0 {
 		return nil, err
 	}
-	objects, errs := make([]*T, 0, len(items)), []error{err}
+	objects, left := make([]*T, 0, len(items)), skipped{}
+	if partial, ok := errors.AsType[*PartialError](err); ok {
+		left = partial.Skipped
+	}
 	for _, item := range items {
 		if object, err := decode[T](item); err != nil {
-			errs = append(errs, err)
+			left[item] = err
 		} else {
 			objects = append(objects, object)
 		}
 	}
-	return objects, errors.Join(errs...)
+	return objects, left.err()
 }
 
 // Change is an [Event], decoded.

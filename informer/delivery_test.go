@@ -124,3 +124,13 @@ func TestWritesThatTheWatchNeverBringsAreForgotten(t *testing.T) {
 		}
 	})
 }
+
+func TestTheFloorFollowsARestoreDown(t *testing.T) {
+	var k kindState
+	k.wrote("900")
+	for _, want := range []string{"", "50"} {
+		if k.listed("50", k.floor()); k.floor().safeVersion() != want {
+			t.Errorf("new watches start from %q, want %q", k.floor().safeVersion(), want)
+		}
+	}
+}

@@ -2,6 +2,7 @@ package informer
 
 import (
 	"context"
+	"net/http"
 	"net/url"
 	"sync"
 
@@ -28,8 +29,13 @@ func (d *departure) resolve(ctx context.Context, old *Item) (EventType, error) {
 		return d.verdict, nil
 	}
 	s := d.stream
-	query := url.Values{"resourceVersion": {d.version}, "resourceVersionMatch": {"NotOlderThan"}}
-	page, err := s.manager.api.list(ctx, s.objectURL(old.key(), query), acceptMetadata("PartialObjectMetadataList"))
+	lookUp := func(query url.Values) (wire.Page, error) {
+		return s.manager.api.list(ctx, s.objectURL(old.key(), query), acceptMetadata("PartialObjectMetadataList"))
+	}
+	page, err := lookUp(url.Values{"resourceVersion": {d.version}, "resourceVersionMatch": {"NotOlderThan"}})
+	if statusOf(err).Code == http.StatusGatewayTimeout { // the server is behind that version, and after a restore stays so
+		page, err = lookUp(url.Values{})
+	}
 	if refusedState(err) != "" {
 		// Without proof, say the thing that sets off no cleanup.
 		d.verdict = LeftScope

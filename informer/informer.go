@@ -3,7 +3,6 @@ package informer
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -62,14 +61,12 @@ func (inf *Informer) Get(ctx context.Context, namespace, name string) (*Item, er
 
 // List returns the matching objects, sorted by namespace and name. It waits as
 // Get does, and fails unless every namespace that it covers is Ready. If the
-// query's index failed on some objects, it returns the others and an error.
+// query's index failed on some objects, it returns the others and a [*PartialError].
 func (inf *Informer) List(ctx context.Context, query Query) ([]*Item, error) {
 	var items []*Item
-	var skipped []error
+	left := skipped{}
 	list := func(s *stream) (err error) {
-		var failed error
-		items, failed, err = s.list(ctx, query, items)
-		skipped = append(skipped, failed)
+		items, err = s.list(ctx, query, items, left)
 		return err
 	}
 	var err error
@@ -90,7 +87,7 @@ func (inf *Informer) List(ctx context.Context, query Query) ([]*Item, error) {
 		}
 		return cmp.Compare(a.Name(), b.Name())
 	})
-	return items, errors.Join(skipped...)
+	return items, left.err()
 }
 
 // Wait returns nil once the whole scope is Ready. Like a read, it waits only

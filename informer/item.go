@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"sync"
 
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -52,6 +53,9 @@ func ParseWholeItem(data []byte) (*Item, error) {
 	return parseItem(data, wire.Trim{ManagedFields: true})
 }
 
+// parsedFormats lets the parsed items of a kind share one format.
+var parsedFormats sync.Map
+
 func parseItem(data []byte, trim wire.Trim) (*Item, error) {
 	kind, err := kindOfJSON(data)
 	if err != nil {
@@ -61,7 +65,11 @@ func parseItem(data []byte, trim wire.Trim) (*Item, error) {
 	if err != nil {
 		return nil, fmt.Errorf("informer: %s: %w", kindName(kind), err)
 	}
-	item := newItem(newFormat(kind, false), &object)
+	f, known := parsedFormats.Load(kind)
+	if !known {
+		f, _ = parsedFormats.LoadOrStore(kind, newFormat(kind, false))
+	}
+	item := newItem(f.(*format), &object)
 	item.body = pack.Plain(object.Data)
 	return item, nil
 }

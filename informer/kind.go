@@ -16,31 +16,43 @@ type kindState struct {
 	// so that a write finds its few among thousands. Manager.mu guards it.
 	streams map[objectKey][]*stream
 
-	mu sync.Mutex
+	mu    sync.Mutex
+	known floor
+}
+
+// floor is how far the writes to a kind are known to reach.
+type floor struct {
 	// newest is the highest version that was written or listed.
 	newest string
 	// deletes counts reported deletes; newest is known to be past the first listedDeletes of them.
 	deletes, listedDeletes uint64
 }
 
-// floor returns a version that a new stream may start from and still see every
-// reported write, or "" if none is known; and the count of deletes so far.
-func (k *kindState) floor() (version string, deletes uint64) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.listedDeletes < k.deletes {
-		return "", k.deletes
+// safeVersion returns one that a new stream may start from and still see every reported write, or "".
+func (f floor) safeVersion() string {
+	if f.listedDeletes < f.deletes {
+		return ""
 	}
-	return k.newest, k.deletes
+	return f.newest
 }
 
-// listed records a consistent list that began after so many deletes.
-func (k *kindState) listed(version string, deletes uint64) {
+func (k *kindState) floor() floor {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.listedDeletes = max(k.listedDeletes, deletes)
-	if compareVersions(version, k.newest) > 0 {
-		k.newest = version
+	return k.known
+}
+
+// listed records a consistent list that began at a floor.
+func (k *kindState) listed(version string, began floor) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.known.listedDeletes = max(k.known.listedDeletes, began.deletes)
+	switch {
+	case compareVersions(version, began.newest) < 0:
+		// The cluster was restored from a backup. Writes since may be hidden below the old floor, so another list must find the new.
+		k.known = floor{deletes: k.known.deletes + 1}
+	case compareVersions(version, k.known.newest) > 0:
+		k.known.newest = version
 	}
 }
 
@@ -49,9 +61,9 @@ func (k *kindState) wrote(version string) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if version == "" {
-		k.deletes++
-	} else if compareVersions(version, k.newest) > 0 {
-		k.newest = version
+		k.known.deletes++
+	} else if compareVersions(version, k.known.newest) > 0 {
+		k.known.newest = version
 	}
 }
 

@@ -3,6 +3,8 @@ package informer
 import (
 	"context"
 	"errors"
+	"maps"
+	"net/http"
 	"time"
 
 	"github.com/pintle-dev/pintle/informer/internal/wire"
@@ -14,7 +16,7 @@ type listing struct {
 	// notOlderThan is "" for a consistent list.
 	notOlderThan string
 	started      time.Time
-	deletes      uint64
+	floor        floor
 	// seen is nil if the store was empty, as nothing can then be missing.
 	seen map[*Item]struct{}
 	done bool
@@ -32,8 +34,7 @@ func (w *watcher) putListed(list *listing, o *wire.Object) {
 
 func (w *watcher) beginList(streaming bool) *listing {
 	w.manager.metrics.lists.WithLabelValues(w.kind.label).Inc()
-	floor, deletes := w.kind.floor()
-	list := &listing{started: time.Now(), deletes: deletes}
+	list := &listing{floor: w.kind.floor(), started: time.Now()}
 	w.mu.RLock()
 	defer w.mu.RUnlock()
 	if w.store.objects > 0 {
@@ -41,7 +42,7 @@ func (w *watcher) beginList(streaming bool) *listing {
 	} else if streaming && w.scope.name != "" && !w.synced && w.cause == nil {
 		// A consistent list waits up to 100 ms for the server's cache to prove
 		// itself fresh, too long where objects are watched one by one.
-		list.notOlderThan = floor
+		list.notOlderThan = list.floor.safeVersion()
 	}
 	return list
 }
@@ -60,14 +61,20 @@ func (w *watcher) nextInitial(eventType string, o *wire.Object, list *listing) e
 	return nil
 }
 
-func (w *watcher) listPages(ctx context.Context) error {
+// listPages lists in pages of a size, or at once for "".
+func (w *watcher) listPages(ctx context.Context, size string) error {
 	list := w.beginList(false)
 	query := w.selectors()
-	query.Set("limit", pageSize)
+	if size != "" {
+		query.Set("limit", size)
+	}
 	var buf []byte
 	for {
 		page, err := w.manager.api.list(ctx, w.endpoint.url+"?"+query.Encode(), w.accept("List"))
-		if err != nil {
+		if statusOf(err).Code == http.StatusGone && size != "" {
+			// The first page's moment was compacted away. Pages that take that long would do so each time.
+			return w.listPages(ctx, "")
+		} else if err != nil {
 			return err
 		}
 		for _, raw := range page.Items {
@@ -106,20 +113,47 @@ func (w *watcher) endList(list *listing, version string) {
 		}
 	}
 	list.done, list.seen, w.resume = true, nil, version
-	w.advance(version, true)
 	if list.notOlderThan == "" {
-		w.kind.listed(version, list.deletes)
+		w.kind.listed(version, list.floor)
 	}
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	overlaid := maps.Clone(w.writes.byKey)
+	w.advanceLocked(version, true)
 	if list.notOlderThan == "" {
 		w.writes.dropBefore(list.started)
+	}
+	for key, p := range overlaid {
+		if p.item != nil && w.writes.byKey[key] == nil && w.synced {
+			w.tellOfUndoneLocked(p.item, version)
+		}
 	}
 	if !w.synced {
 		w.synced = true
 		for _, sub := range w.subscribers {
 			w.tellAllLocked(sub, Added)
+		}
+	}
+}
+
+// tellOfUndoneLocked is for a reported write that reads have seen, the watch never brought, and a list
+// does not show: the object went while the watch was down, or the cluster was restored from a backup.
+func (w *watcher) tellOfUndoneLocked(written *Item, version string) {
+	var changes []change
+	switch stored := w.store.get(written.key()); {
+	case stored == nil:
+		gone := change{Event: Event{Type: Deleted, Old: written}, version: version}
+		if w.scope.selectsByContent() {
+			gone.departure = &departure{stream: w.stream, version: version}
+		}
+		changes = []change{{Event: Event{Type: Added, New: written}}, gone}
+	case stored.UID() == written.UID() && compareVersions(stored.ResourceVersion(), written.ResourceVersion()) < 0:
+		changes = []change{{Event: Event{Type: Updated, Old: written, New: stored}}}
+	}
+	for _, sub := range w.subscribers {
+		for _, c := range changes {
+			sub.push(c)
 		}
 	}
 }

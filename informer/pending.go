@@ -81,6 +81,10 @@ func (w *pendingWrites) sawPut(item *Item) {
 // before it is deleted.
 func (w *pendingWrites) sawRemoval(old *Item, version string, final bool) {
 	p := w.byKey[old.key()]
+	if p != nil && !p.isTombstone() && compareVersions(version, p.version) >= 0 {
+		delete(w.byKey, old.key())
+		return
+	}
 	if p == nil || !p.isTombstone() || old.UID() != p.uid || compareVersions(version, p.after) < 0 {
 		return
 	}

@@ -2,8 +2,8 @@ package informer
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -120,20 +120,21 @@ func (s *stream) clusterScopedError(namespace string) error {
 	return fmt.Errorf("%s is cluster-scoped, so namespace %q is %w", s.scope.Kind.Kind, namespace, ErrOutOfScope)
 }
 
-// list appends the matching items. skipped reports those that the index failed on.
-func (s *stream) list(ctx context.Context, q Query, items []*Item) (_ []*Item, skipped, err error) {
+// list appends the matching items, and adds to left those that the index failed on.
+func (s *stream) list(ctx context.Context, q Query, items []*Item, left skipped) ([]*Item, error) {
 	if q.Index != nil {
 		s.addIndex(q.Index)
 	}
 	start := len(items)
 	var written []*Item
-	var failures []error
+	failures := skipped{}
 	var namespaced bool
 	inQuery := func(item *Item) bool {
 		return (q.Namespace == "" || item.namespace == q.Namespace) && item.Matches(q.Labels)
 	}
-	err = s.read(ctx, func() (doubts []objectKey, _ bool) {
-		items, written, failures, namespaced = items[:start], nil, nil, s.endpoint.namespaced
+	err := s.read(ctx, func() (doubts []objectKey, _ bool) {
+		items, written, namespaced = items[:start], nil, s.endpoint.namespaced
+		clear(failures)
 		stored := func(item *Item) bool { return s.writes.byKey[item.key()] == nil && inQuery(item) }
 		candidates := s.store.in(q.Namespace)
 		if q.Index != nil {
@@ -141,7 +142,7 @@ func (s *stream) list(ctx context.Context, q Query, items []*Item) (_ []*Item, s
 			candidates = table.lookup(q.Value)
 			for item, err := range table.failed {
 				if stored(item) {
-					failures = append(failures, err)
+					failures[item] = err
 				}
 			}
 		}
@@ -166,16 +167,20 @@ func (s *stream) list(ctx context.Context, q Query, items []*Item) (_ []*Item, s
 		err = s.clusterScopedError(q.Namespace)
 	}
 	if err != nil {
-		return items[:start], nil, err
+		return items[:start], err
 	}
+	maps.Copy(left, failures)
 	for _, item := range written {
 		if q.Index != nil {
 			values, err := q.Index.Values(item)
-			if failures = append(failures, err); !slices.Contains(values, q.Value) {
+			if err != nil {
+				left[item] = err
+			}
+			if !slices.Contains(values, q.Value) {
 				continue
 			}
 		}
 		items = append(items, item)
 	}
-	return items, errors.Join(failures...), nil
+	return items, nil
 }

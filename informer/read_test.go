@@ -235,7 +235,7 @@ func TestIndexesAndLabelQueries(t *testing.T) {
 
 	w.awaitVersion(inf, w.set("a", "bomb"))
 	items, err := inf.List(w.ctx, informer.Query{Index: byValue, Value: "any"})
-	if len(items) != 1 || err == nil || !strings.Contains(err.Error(), w.ns+"/a") {
+	if len(items) != 1 || !errors.Is(err, informer.ErrPartial) || !strings.Contains(err.Error(), w.ns+"/a") {
 		t.Errorf("got %v, %v; want b, and an error that names a", items, err)
 	}
 	w.awaitVersion(inf, w.set("a", 2))

@@ -267,3 +267,43 @@ func TestServerWithoutStreamingListsAndItsRestart(t *testing.T) {
 	w.create("b")
 	r.expect("Added b")
 }
+
+func TestPagesThatExpireGiveWayToOneList(t *testing.T) {
+	w := newWorld(t)
+	const count = 510
+	for i := range count {
+		w.create(fmt.Sprint("c", i))
+	}
+	w.proxy.Fail(func(r faultproxy.Request) bool { return r.Query.Has("sendInitialEvents") }, http.StatusUnprocessableEntity, -1)
+	w.proxy.Fail(func(r faultproxy.Request) bool { return r.Query.Has("continue") }, http.StatusGone, -1)
+	w.equal("objects", w.synced(w.scope(configMapKind)).Status().Objects, count)
+	w.equal("lists", w.proxy.Count(anyList), 3)
+}
+
+func TestAWriteThatOnlyReadsSawGetsItsEvents(t *testing.T) {
+	w := newWorld(t)
+	w.create("old", "a=b")
+	inf := w.synced(w.labelled("a=b"))
+	r := w.record(inf)
+	r.expect("Initial old")
+	w.relist(func() {
+		for _, written := range []metav1.Object{w.create("new", "a=b"), w.set("old", 1)} {
+			w.must(w.manager.Wrote(configMapKind, written))
+			w.get(inf, written.GetName())
+			w.delete(written.GetName())
+		}
+	})
+	r.expect("Added new", "Deleted new", "Deleted old")
+	w.create("last", "a=b")
+	r.expect("Added last")
+}
+
+func TestADepartureIsSettledByAServerThatIsBehindIt(t *testing.T) {
+	w := newWorld(t)
+	w.create("a", "a=b")
+	r := w.record(w.synced(w.labelled("a=b")))
+	r.expect("Initial a")
+	w.proxy.Fail(func(r faultproxy.Request) bool { return r.Verb == "list" && r.Query.Has("resourceVersion") }, http.StatusGatewayTimeout, -1)
+	w.delete("a")
+	r.expect("Deleted a")
+}

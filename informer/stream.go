@@ -191,6 +191,10 @@ func (s *stream) commit(old, item *Item, c change) {
 func (s *stream) advance(version string, sweep bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.advanceLocked(version, sweep)
+}
+
+func (s *stream) advanceLocked(version string, sweep bool) {
 	s.version = version
 	if len(s.writes.byKey) > 0 && sweep {
 		s.writes.sweep(version, &s.store)

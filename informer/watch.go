@@ -155,7 +155,7 @@ func (w *watcher) attempt(ctx context.Context) error {
 		}
 		w.paged = errors.Is(err, errListNoEnd)
 	}
-	if err := w.listPages(ctx); err != nil {
+	if err := w.listPages(ctx, pageSize); err != nil {
 		return err
 	}
 	return w.watch(ctx, nil)

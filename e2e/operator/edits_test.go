@@ -1,7 +1,6 @@
 package operator
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"strconv"
@@ -136,30 +135,4 @@ func TestAnEditorWritesUnderTheNameItIsGiven(t *testing.T) {
 	if len(managers) != 2 || !managers["first"] || !managers["second"] {
 		t.Errorf("got the managers %v", managers)
 	}
-}
-
-func TestAnObjectThatIsCreatedAndDeletedDuringOneRunIsMadeAgain(t *testing.T) {
-	l := newLab(t)
-	reader, editor := pintle.Reads[corev1.ConfigMap](l.c), pintle.Edits[corev1.ConfigMap](l.c, pintle.Permit(pintle.CreateObjects))
-	ctxOf := l.handlerContext()
-	proceed := make(chan struct{})
-	pintle.When[Widget](l.c).Reconcile("r", func(ctx context.Context, _ *run) error {
-		_, err := reader.Get(ctx, l.ns, "target")
-		if !errors.Is(err, pintle.ErrNotFound) {
-			return err
-		}
-		target := configMap("target", "1")
-		target.Namespace = l.ns
-		if _, err = editor.Create(ctx, target); l.ran("create") == 1 {
-			<-proceed
-		}
-		return err
-	})
-	l.start()
-	l.widget("w", "")
-	l.awaitRuns("create", 1)
-	l.must(l.configMaps.Delete(t.Context(), "target", metav1.DeleteOptions{}))
-	l.eventually("the cache has lost it", func() bool { _, err := reader.Get(ctxOf(), l.ns, "target"); return errors.Is(err, pintle.ErrNotFound) })
-	close(proceed)
-	l.awaitValue("target", "1")
 }

@@ -24,7 +24,7 @@ const (
 type bodies struct {
 	mu      sync.Mutex
 	entries map[bodyKey]*body
-	bytes   int
+	bytes   int32
 }
 
 type bodyKey struct {
@@ -32,12 +32,14 @@ type bodyKey struct {
 	managedFields bool
 }
 
+// body is guarded by bodies.mu.
 type body struct {
-	fetching chan struct{} // a lock, so that readers of one Secret share one fetch
-	// The rest is guarded by bodies.mu.
 	item *informer.Item
-	size int
-	used bool
+	// header is the version that item was fetched for. It stands for that one, its own, and those between.
+	header   string
+	fetching chan struct{} // set while a reader fetches it, so that the others wait for that
+	size     int32
+	used     bool
 }
 
 type bodiesKey struct{}
@@ -45,23 +47,20 @@ type bodiesKey struct{}
 func (s Source) body(ctx context.Context, e *env.Env, header *informer.Item) (*informer.Item, error) {
 	all, _ := env.Shared(e, bodiesKey{}, func() (*bodies, error) { return newBodies(e), nil })
 	key := bodyKey{header.UID(), s.Handle.ManagedFields}
-	entry, item := all.lookUp(key, header)
+	entry, item, busy := all.claim(key, header)
+	for ; busy != nil; entry, item, busy = all.claim(key, header) {
+		select {
+		case <-busy:
+		case <-ctx.Done(): // the reader that is fetching may have far more time
+			return nil, fmt.Errorf("fetching %s: %w", header, context.Cause(ctx))
+		}
+	}
 	if item != nil {
 		return item, nil
 	}
-	select {
-	case entry.fetching <- struct{}{}:
-		defer func() { <-entry.fetching }()
-	case <-ctx.Done(): // the reader that is fetching may have far more time
-		return nil, fmt.Errorf("fetching %s: %w", header, context.Cause(ctx))
-	}
-	if _, item = all.lookUp(key, header); item != nil {
-		return item, nil
-	}
 	item, size, err := s.fetch(ctx, e, header.Namespace(), header.Name(), header.ResourceVersion())
-	if err == nil {
-		all.keep(key, entry, item, size)
-	} else if t := trackerOf(ctx); t != nil && !kube.IsNotFound(err) {
+	all.keep(key, entry, body{item: item, header: header.ResourceVersion(), size: int32(size), used: true})
+	if t := trackerOf(ctx); t != nil && err != nil && !kube.IsNotFound(err) {
 		t.Unwatchable()
 	}
 	return item, err
@@ -85,30 +84,37 @@ func newBodies(e *env.Env) *bodies {
 	return all
 }
 
-// lookUp returns the body too if it is at least as new as the header.
-func (all *bodies) lookUp(key bodyKey, header *informer.Item) (*body, *informer.Item) {
+// claim returns the body for a header, or the end of a fetch to wait for, or else an entry that the caller must fetch and keep.
+func (all *bodies) claim(key bodyKey, header *informer.Item) (_ *body, _ *informer.Item, busy <-chan struct{}) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	entry := all.entries[key]
 	if entry == nil {
-		entry = &body{fetching: make(chan struct{}, 1)}
+		entry = &body{}
 		all.entries[key] = entry
 	}
 	entry.used = true
-	if entry.item == nil || Newer(header.ResourceVersion(), entry.item.ResourceVersion()) {
-		return entry, nil
+	// A header goes back when the cluster is restored from a backup.
+	if version := header.ResourceVersion(); entry.item != nil && !Newer(version, entry.item.ResourceVersion()) && !Newer(entry.header, version) {
+		return nil, entry.item, nil
 	}
-	return entry, entry.item
+	if entry.fetching != nil {
+		return nil, nil, entry.fetching
+	}
+	entry.fetching = make(chan struct{})
+	return entry, nil, nil
 }
 
-func (all *bodies) keep(key bodyKey, entry *body, item *informer.Item, size int) {
+// keep ends a fetch. One that failed has no item.
+func (all *bodies) keep(key bodyKey, entry *body, fetched body) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
+	close(entry.fetching)
 	if all.entries[key] != entry {
 		return
 	}
-	all.bytes += size - entry.size
-	entry.item, entry.size = item, size
+	all.bytes += fetched.size - entry.size
+	*entry = fetched
 	for other, victim := range all.entries {
 		if all.bytes <= maxBodyBytes {
 			break

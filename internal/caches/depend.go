@@ -24,9 +24,9 @@ func (s Source) Depend(ctx context.Context, namespace, name string) bool {
 	return true
 }
 
-// Wrote keeps such a caller's own write from running its reconcile again. A deletion has no version.
-func (s Source) Wrote(ctx context.Context, namespace, name, version string) {
+// Wrote keeps such a caller's own write from running its reconcile again. "" is the version of no object.
+func (s Source) Wrote(ctx context.Context, namespace, name, from, to string) {
 	if t := trackerOf(ctx); t != nil {
-		t.Changed(s, namespace, name, version)
+		t.Changed(s, namespace, name, from, to)
 	}
 }

@@ -3,7 +3,6 @@ package caches
 import (
 	"context"
 	"errors"
-	"slices"
 	"strings"
 
 	"github.com/pintle-dev/pintle/informer"
@@ -81,13 +80,19 @@ func (s Source) listLive(ctx context.Context, e *env.Env, query informer.Query) 
 
 // keep does for a list from elsewhere what an informer does by itself.
 func (s Source) keep(ctx context.Context, e *env.Env, items []*informer.Item, query informer.Query) ([]*informer.Item, error) {
-	var failure error
-	items = slices.DeleteFunc(items, func(item *informer.Item) bool {
-		err := s.permitNamespace(ctx, e, item.Namespace())
-		if err != nil && !errors.Is(err, informer.ErrOutOfScope) {
-			failure = err
+	var kept []*informer.Item
+	skipped := Skipped{}
+	for _, item := range items {
+		if err := s.permitNamespace(ctx, e, item.Namespace()); errors.Is(err, informer.ErrOutOfScope) {
+			continue
+		} else if err != nil {
+			return nil, err
 		}
-		return err != nil || !Selects(query, item)
-	})
-	return items, failure
+		if selected, err := Selects(query, item); err != nil {
+			skipped[item] = err
+		} else if selected {
+			kept = append(kept, item)
+		}
+	}
+	return kept, skipped.Err(ctx)
 }

@@ -3,6 +3,7 @@ package caches
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/pintle-dev/pintle/informer"
@@ -16,8 +17,10 @@ type Tracker interface {
 	Hold(Source) (*informer.Informer, error)
 	Got(s Source, namespace, name string, item *informer.Item, err error)
 	Listed(s Source, query informer.Query, items []*informer.Item, err error)
-	// Changed says that the run itself wrote this version of an object.
-	Changed(s Source, namespace, name, version string)
+	// Changed says that the run itself replaced one version of an object with another. "" stands for no object.
+	Changed(s Source, namespace, name, from, to string)
+	// Incomplete says that a list left out objects that could not be read.
+	Incomplete(error)
 	// Unwatchable says that the run missed something that no watch will announce.
 	Unwatchable()
 }
@@ -95,6 +98,7 @@ func (s Source) getCached(ctx context.Context, e *env.Env, namespace, name strin
 }
 
 // List returns the source's objects that pass the query, sorted by namespace and name.
+// If its index fails on some, it returns the others and an [*informer.PartialError].
 func (s Source) List(ctx context.Context, e *env.Env, query informer.Query) ([]*informer.Item, error) {
 	if err := s.permitNamespace(ctx, e, query.Namespace); err != nil {
 		return nil, err
@@ -106,9 +110,10 @@ func (s Source) List(ctx context.Context, e *env.Env, query informer.Query) ([]*
 		list = Source.listLive
 	}
 	var all []*informer.Item
+	skipped := Skipped{}
 	for _, part := range s.split() {
 		items, err := list(part, ctx, e, query)
-		if err != nil {
+		if err := skipped.Absorb(err); err != nil {
 			return nil, err
 		}
 		all = append(all, items...)
@@ -117,7 +122,8 @@ func (s Source) List(ctx context.Context, e *env.Env, query informer.Query) ([]*
 		return cmp.Or(cmp.Compare(a.Namespace(), b.Namespace()), cmp.Compare(a.Name(), b.Name()))
 	})
 	s.noteSecrets(ctx, all...)
-	return all, nil
+	s.noteSecrets(ctx, slices.Collect(maps.Keys(skipped))...)
+	return all, skipped.Err(ctx)
 }
 
 func (s Source) listCached(ctx context.Context, e *env.Env, query informer.Query) ([]*informer.Item, error) {
@@ -129,7 +135,7 @@ func (s Source) listCached(ctx context.Context, e *env.Env, query informer.Query
 	if t := trackerOf(ctx); t != nil {
 		t.Listed(s, query, items, err)
 	}
-	if err != nil || !s.fetchesBodies() {
+	if len(items) == 0 || !s.fetchesBodies() {
 		return items, err
 	}
 	var whole []*informer.Item
@@ -140,7 +146,7 @@ func (s Source) listCached(ctx context.Context, e *env.Env, query informer.Query
 			return nil, err
 		}
 	}
-	return whole, nil
+	return whole, err
 }
 
 func (s Source) noteSecrets(ctx context.Context, items ...*informer.Item) {
@@ -149,14 +155,14 @@ func (s Source) noteSecrets(ctx context.Context, items ...*informer.Item) {
 	}
 }
 
-// Selects reports whether an item is one that a query lists.
-func Selects(query informer.Query, item *informer.Item) bool {
+// Selects reports whether an item is one that a query lists. The error is that of its index.
+func Selects(query informer.Query, item *informer.Item) (bool, error) {
 	if query.Namespace != "" && query.Namespace != item.Namespace() || !item.Matches(query.Labels) {
-		return false
+		return false, nil
 	}
 	if query.Index == nil {
-		return true
+		return true, nil
 	}
 	values, err := query.Index.Values(item)
-	return err != nil || slices.Contains(values, query.Value)
+	return slices.Contains(values, query.Value), err
 }

@@ -62,7 +62,10 @@ func (b *board) post(item *informer.Item, id string, r report, hasPeers bool) {
 	if r.outcome == succeeded && !hasPeers {
 		b.remove(keyOf(item), id)
 	} else {
-		entry(b.reports, keyOf(item))[id] = posting{r, item.UID(), item.Generation()}
+		if b.reports[keyOf(item)] == nil {
+			b.reports[keyOf(item)] = map[string]posting{}
+		}
+		b.reports[keyOf(item)][id] = posting{r, item.UID(), item.Generation()}
 	}
 }
 

@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -101,11 +102,13 @@ func (f filter) namespace(namespace, name string) string {
 	return namespace
 }
 
+var errPredicate = errors.New("the predicate panicked")
+
 // passes tests the rest.
 func (f filter) passes(ctx context.Context, object codec.Object) (holds bool, err error) {
 	defer func() {
 		if p := recover(); p != nil {
-			holds, err = false, fmt.Errorf("the predicate panicked: %v", p)
+			holds, err = false, fmt.Errorf("%w: %v", errPredicate, p)
 		}
 	}()
 	meta := object.(metav1.Object)

@@ -2,7 +2,9 @@ package reconcile
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -10,6 +12,7 @@ import (
 	"github.com/pintle-dev/pintle/informer"
 	"github.com/pintle-dev/pintle/internal/caches"
 	"github.com/pintle-dev/pintle/internal/codec"
+	"github.com/pintle-dev/pintle/internal/env"
 	"github.com/pintle-dev/pintle/internal/kube"
 	"github.com/pintle-dev/pintle/internal/queue"
 )
@@ -40,7 +43,7 @@ func (r *reconciler) onMemberEvent(_ context.Context, e informer.Event) error {
 	if err != nil {
 		var secrets kube.Secrets
 		secrets.Saw(e.New)
-		r.log.Error("an object has no group", "object", e.New.String(), "error", secrets.Hide(err.Error()))
+		r.log.Error("an object is left out of its group, and no group prunes until it is mended", "object", e.New.String(), "error", secrets.Hide(err.Error()))
 	}
 	for _, group := range groups {
 		if k := (key{Name: group}); !r.tracker.tracks(k) {
@@ -82,12 +85,6 @@ func (r *reconciler) followLeftovers() (stop func()) {
 	}
 }
 
-func (t *tracker) tracks(k key) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.byKey[k] != nil
-}
-
 func (r *reconciler) reconcileGroup(ctx context.Context, run *Run) result {
 	res := result{ran: true}
 	empty := false
@@ -96,12 +93,18 @@ func (r *reconciler) reconcileGroup(ctx context.Context, run *Run) result {
 		if err != nil {
 			return err
 		}
-		empty = len(objects) == 0
+		if empty = len(objects) == 0; empty && run.Skipped() != nil {
+			// No objects would tell the handler to clean up, and one that was skipped may be a member.
+			return &Halt{Reason: "ListIncomplete", Message: "the group may not be empty, because " + run.Skipped().Error()}
+		}
 		if err := r.ReconcileGroup(ctx, run.key.Name, objects); err != nil {
 			return err
 		}
 		return run.prune(ctx)
 	})
+	if errors.As(res.err, new(*Halt)) && run.Skipped() != nil {
+		env.Logger(ctx).Warn("the group waits", "reason", run.hide(res.err.Error()))
+	}
 	// An empty group with children stays, so that they are still repaired.
 	res.gone = res.err == nil && empty && !run.hasChildren() && !run.sawMembers()
 	return res
@@ -115,22 +118,31 @@ func (r *reconciler) membersOf(ctx context.Context, run *Run) ([]codec.Object, e
 	query := informer.Query{Index: r.groups, Value: run.key.Name}
 	items, err := inf.List(ctx, query)
 	run.Listed(members, query, items, err)
-	if err != nil {
+	skipped := caches.Skipped{}
+	if err := skipped.Absorb(err); err != nil {
 		return nil, err
 	}
+	run.secrets.Saw(slices.Concat(items, slices.Collect(maps.Keys(skipped)))...)
 	var objects []codec.Object
 	for _, item := range items {
-		run.secrets.Saw(item)
 		object, err := r.decode(item)
 		if err != nil {
-			return nil, err
+			skipped[item] = err
+			continue
 		}
-		if passes, err := r.filter.passes(ctx, object); err != nil {
+		switch passes, err := r.filter.passes(ctx, object); {
+		case errors.Is(err, errPredicate):
+			skipped[item] = fmt.Errorf("%s: %w", item, err)
+		case err != nil:
 			return nil, err
-		} else if passes {
+		case passes:
 			objects = append(objects, object)
 		}
 	}
+	err = skipped.Err(ctx)
+	run.mu.Lock()
+	defer run.mu.Unlock()
+	run.skipped = err
 	return objects, nil
 }
 

@@ -85,8 +85,8 @@ func (r *Run) childSources(ctx context.Context, sources []caches.Source) ([]cach
 func (r *Run) pruneSource(ctx context.Context, source caches.Source, used bool) error {
 	if source.Handle.AnyKind && !used {
 		// The owner has moved on from this kind, so it must not keep the kind's informer running.
-		passing := &Run{reconciler: r.reconciler, key: r.key, seen: map[seenKey]int{}}
-		defer func() { r.reconciler.tracker.release(passing.end()) }()
+		passing := newRun(r.reconciler, r.key)
+		defer r.reconciler.tracker.discard(passing)
 		ctx = caches.Track(ctx, passing)
 	}
 	items, err := source.List(ctx, r.reconciler.env, informer.Query{Index: byOwner, Value: r.ownerID()})
@@ -107,6 +107,9 @@ func (r *Run) pruneSource(ctx context.Context, source caches.Source, used bool) 
 		if !r.mayPrune(source.Handle, item, &meta) {
 			continue
 		}
+		if err := r.holdBack(item); err != nil {
+			return err
+		}
 		if err := r.reconciler.client.Delete(ctx, source.Ref(item.Namespace(), item.Name()), item.UID()); err != nil {
 			return err
 		}
@@ -114,6 +117,16 @@ func (r *Run) pruneSource(ctx context.Context, source caches.Source, used bool) 
 		r.wrote(source, keyOf(item), "")
 	}
 	return nil
+}
+
+// holdBack spares a child after an incomplete list: what the list lacks may be what the child is for.
+func (r *Run) holdBack(child *informer.Item) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.incomplete == nil {
+		return nil
+	}
+	return &Halt{Reason: "ListIncomplete", Message: fmt.Sprintf("%s is kept, because %v", child, r.incomplete)}
 }
 
 // mayPrune asks for more proof than repairing does: the seal rules out copies,

@@ -26,6 +26,7 @@ import (
 type reconciler struct {
 	*term
 	tracker *tracker
+	pacer   *pacer
 	manager string
 	events  *record.EventCorrelator
 	board   *board
@@ -41,8 +42,9 @@ type reconciler struct {
 }
 
 func newReconciler(t *term) *reconciler {
+	p := newPacer(t.queue, t.log)
 	r := &reconciler{
-		term: t, tracker: newTracker(t), manager: managerName(cmp.Or(t.FieldManager, t.env.App+"/"+t.ID)),
+		term: t, pacer: p, tracker: newTracker(t, p), manager: managerName(cmp.Or(t.FieldManager, t.env.App+"/"+t.ID)),
 		events: correlatorOf(t.env), settled: map[key]string{}, polls: map[key]int{},
 	}
 	r.board, r.peers = boardOf(t)
@@ -77,11 +79,11 @@ func (r *reconciler) onObjectEvent(_ context.Context, e informer.Event) error {
 	case e.New == nil && known:
 		r.queue.Add(k, queue.Changed) // to let go of what it read
 	case e.New == nil, known && settled == "": // a run looks for itself when it ends
-	case known && !caches.Newer(item.ResourceVersion(), settled):
+	case known && !isNews(r.primary, item, settled):
 	case e.Initial && wasReconciled(item):
 		r.queue.Add(k, queue.Periodic)
 	default:
-		r.queue.Add(k, queue.Changed)
+		r.pacer.wake(k, func() bool { return differInStatusAlone(e.Old, e.New) })
 	}
 	return nil
 }
@@ -106,7 +108,7 @@ func (r *reconciler) process(ctx context.Context, k key) {
 	before := r.tracker.forget(k)
 	r.queue.Cancel(k)
 	r.settle(k, "")
-	run := &Run{reconciler: r, key: k, seen: map[seenKey]int{}, kept: map[childKey]bool{}}
+	run := newRun(r, k)
 	log := r.log.With("object", strings.TrimPrefix(k.String(), "/"))
 	ctx = caches.Track(context.WithValue(env.WithLogger(ctx, log), runKey{}, run), run)
 	ctx = kube.NoteSecrets(ctx, &run.secrets)
@@ -127,10 +129,11 @@ func (r *reconciler) process(ctx context.Context, k key) {
 		defer r.queue.Done(k)
 		defer r.tracker.release(before)
 		run.sawOwnWrites()
-		if read := run.end(); result.gone {
-			r.tracker.release(read)
+		generation, wrote := run.subject.statusWritten()
+		if r.pacer.ran(k, generation, wrote); result.gone {
+			r.tracker.discard(run)
 		} else {
-			r.tracker.commit(ctx, k, read)
+			r.tracker.commit(ctx, run)
 		}
 		r.schedule(run, result)
 		r.lookAgain(ctx, run, result)
@@ -210,8 +213,10 @@ func (r *reconciler) lookAgain(ctx context.Context, run *Run, res result) {
 			r.queue.Add(run.key, queue.Changed)
 		}
 	case run.subject == nil && !res.gone: // it could not be read, and has its retry
-	case run.subject == nil || caches.Newer(item.ResourceVersion(), run.subject.settledVersion()):
+	case run.subject == nil:
 		r.queue.Add(run.key, queue.Changed)
+	case item.ResourceVersion() != run.subject.settledVersion():
+		r.pacer.wake(run.key, func() bool { return differInStatusAlone(run.subject.item, item) })
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -32,7 +33,8 @@ type subject struct {
 	latest, base []byte
 	meta         metav1.ObjectMeta // of latest
 	// settledAt follows our own writes for as long as nobody else's came between.
-	settledAt string
+	settledAt   string
+	wroteStatus bool
 }
 
 func newSubject(r *reconciler, item *informer.Item) (*subject, error) {
@@ -66,6 +68,16 @@ func (s *subject) settledVersion() string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.settledAt
+}
+
+// statusWritten reports whether the run changed the status, and of which generation. s may be nil.
+func (s *subject) statusWritten() (generation int64, wrote bool) {
+	if s == nil {
+		return 0, false
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.item.Generation(), s.wroteStatus
 }
 
 // object decodes base afresh.
@@ -121,8 +133,9 @@ func (s *subject) patch(ctx context.Context, subresource string, build func() (*
 		}
 		s.metrics.wrote(cmp.Or(subresource, "metadata"))
 		if s.settledAt == p.Metadata.ResourceVersion {
-			s.settledAt = s.meta.ResourceVersion
+			s.settledAt = strings.Clone(s.meta.ResourceVersion) // it outlives the run, and must not keep what was decoded with it
 		}
+		s.wroteStatus = s.wroteStatus || subresource == "status" && s.meta.ResourceVersion != p.Metadata.ResourceVersion
 		return nil
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -20,9 +21,11 @@ import (
 // A run gathers its reads by itself. When it ends they are entered here and then compared with the
 // caches once more, so a change that comes before the entry is found by that comparison, and one
 // that comes after it by its event. An event for a version that the run already saw does nothing,
-// which is why a run's own writes do not repeat it.
+// which is why a run's own writes do not repeat it. An object that came and went meanwhile
+// leaves nothing to compare, so runs that are under way hear of arrivals too.
 type tracker struct {
 	*term
+	pacer  *pacer
 	mu     sync.Mutex
 	feeds  map[caches.Source]*feed
 	byKey  map[key]*reads
@@ -33,41 +36,24 @@ type tracker struct {
 // feed is one informer, and who depends on what in it.
 type feed struct {
 	source       caches.Source
+	ownKind      bool // it holds the kind that is reconciled
 	name         string
 	informer     *informer.Informer
 	subscription *informer.Subscription
 	holders      int
 
-	objects map[key]map[key]string                                  // object, dependant, the version seen or "" for a miss
-	lists   map[*informer.Index]map[string]map[key][]informer.Query // index or nil, its value, dependant
-	blocked map[key]struct{}                                        // dependants that found it unable to answer
+	running map[*Run]struct{}
+	objects multimap[key, objectRead]
+	lists   map[*informer.Index]multimap[string, listRead] // by index or nil, and its value
+	blocked map[*reads]struct{}                            // those that found it unable to answer
 }
 
-// reads is what one run saw.
-type reads struct {
-	feeds   []*feed
-	objects []objectRead
-	lists   []listRead
-	blocked []listRead // for a Get, the query holds only its namespace
-}
-
-type objectRead struct {
-	feed    *feed
-	object  key
-	version string
-}
-
-type listRead struct {
-	feed  *feed
-	query informer.Query
-}
-
-func newTracker(t *term) *tracker {
-	return &tracker{term: t, feeds: map[caches.Source]*feed{}, byKey: map[key]*reads{}}
+func newTracker(t *term, p *pacer) *tracker {
+	return &tracker{term: t, pacer: p, feeds: map[caches.Source]*feed{}, byKey: map[key]*reads{}}
 }
 
 // hold counts one more user of a source, and starts its informer for the first.
-func (t *tracker) hold(source caches.Source) (*feed, error) {
+func (t *tracker) hold(source caches.Source, run *Run) (*feed, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.closed {
@@ -77,8 +63,10 @@ func (t *tracker) hold(source caches.Source) (*feed, error) {
 	if f == nil {
 		t.serial++
 		f = &feed{
-			source: source, name: fmt.Sprintf("%s, through %s (%d)", t.ID, source.Handle, t.serial), objects: map[key]map[key]string{},
-			lists: map[*informer.Index]map[string]map[key][]informer.Query{}, blocked: map[key]struct{}{},
+			source: source, ownKind: source.Resource.GVK().GroupKind() == t.Resource.GVK().GroupKind(),
+			name:    fmt.Sprintf("%s, through %s (%d)", t.ID, source.Handle, t.serial),
+			running: map[*Run]struct{}{}, objects: multimap[key, objectRead]{},
+			lists: map[*informer.Index]multimap[string, listRead]{}, blocked: map[*reads]struct{}{},
 		}
 		scope := t.filter.scope
 		if source.Handle != nil {
@@ -97,106 +85,135 @@ func (t *tracker) hold(source caches.Source) (*feed, error) {
 		t.feeds[source] = f
 	}
 	f.holders++
+	f.running[run] = struct{}{}
 	return f, nil
 }
 
 func (t *tracker) onEvent(f *feed, e informer.Event) {
-	object := keyOf(cmp.Or(e.New, e.Old))
+	var running []*Run
 	t.mu.Lock()
-	defer t.mu.Unlock()
-	dependants := f.objects[object]
-	for dependant, seen := range dependants {
-		if outdates(e, seen) {
-			t.queue.Add(dependant, queue.Changed)
+	for o := range f.objects.get(keyOf(cmp.Or(e.New, e.Old))) {
+		if e.New == nil && !o.absent || e.New != nil && isNews(f.informer, e.New, o.version) {
+			t.wake(o, e.New)
 		}
 	}
-	if e.New == nil {
-		return
+	if e.New != nil {
+		t.wakeListers(f, e.New)
+		if !e.Initial {
+			running = slices.Collect(maps.Keys(f.running))
+		}
 	}
-	// What a list returned is among its dependant's objects. This finds what it would return now.
+	t.mu.Unlock()
+	for _, run := range running { // a run's lock comes before the tracker's
+		run.heard(f, e.New)
+	}
+}
+
+// wake queues the reader of an object that is now item, or nil.
+func (t *tracker) wake(o *objectRead, item *informer.Item) {
+	t.pacer.wake(o.by.key, func() bool { return o.feed.ownKind && !o.absent && item != nil && item.Generation() == o.generation })
+}
+
+// wakeListers queues those whose lists would now return an item. What a list did return is among its run's objects.
+func (t *tracker) wakeListers(f *feed, item *informer.Item) {
+	var readers map[*reads]bool
 	for index, byValue := range f.lists {
 		values := []string{""}
 		if index != nil {
-			values, _ = index.Values(e.New)
+			values, _ = index.Values(item)
 		}
 		for _, value := range values {
-			for dependant, queries := range byValue[value] {
-				selects := func(q informer.Query) bool { q.Index = nil; return caches.Selects(q, e.New) }
-				if _, known := dependants[dependant]; !known && slices.ContainsFunc(queries, selects) {
-					t.queue.Add(dependant, queue.Changed)
+			for l := range byValue.get(value) {
+				if selected, _ := caches.Selects(informer.Query{Namespace: l.query.Namespace, Labels: l.query.Labels}, item); !selected {
+					continue
+				}
+				if readers == nil {
+					readers = map[*reads]bool{}
+					for o := range f.objects.get(keyOf(item)) {
+						readers[o.by] = true
+					}
+				}
+				if !readers[l.by] {
+					t.queue.Add(l.by.key, queue.Changed)
 				}
 			}
 		}
 	}
 }
 
-func outdates(e informer.Event, seen string) bool {
-	if e.New == nil {
-		return seen != ""
+// isNews reports whether an event's item comes after the version that a run saw. An older one is mostly
+// an event that lags, but if the cache holds it too, the cluster was restored from a backup.
+func isNews(inf *informer.Informer, item *informer.Item, seen string) bool {
+	if version := item.ResourceVersion(); version == seen || caches.Newer(version, seen) {
+		return version != seen
 	}
-	return seen == "" || caches.Newer(e.New.ResourceVersion(), seen)
+	now, err := peek(inf, item.Namespace(), item.Name())
+	return err == nil && now.ResourceVersion() == item.ResourceVersion()
 }
 
-// onState looks again at each dependant that could not read, outside the lock since a read may wait.
+// peek is Get without the waiting.
+func peek(inf *informer.Informer, namespace, name string) (*informer.Item, error) {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	return inf.Get(ctx, namespace, name)
+}
+
+// onState looks again at each run that could not read.
 func (t *tracker) onState(f *feed) {
 	t.mu.Lock()
-	blocked := map[key][]listRead{}
-	for dependant := range f.blocked {
-		blocked[dependant] = t.byKey[dependant].blocked
-	}
+	blocked := slices.Collect(maps.Keys(f.blocked))
 	t.mu.Unlock()
-	for dependant, attempts := range blocked {
-		if slices.ContainsFunc(attempts, listRead.answers) {
-			t.queue.Add(dependant, queue.Changed)
+	for _, r := range blocked {
+		if slices.ContainsFunc(r.blocked, listRead.answers) {
+			t.queue.Add(r.key, queue.Changed)
 		}
 	}
 }
 
-// answers reports whether the informer can answer now. It never waits.
+// answers reports whether the informer can answer now.
 func (l listRead) answers() bool {
-	ctx, cancel := context.WithCancel(context.Background())
-	cancel()
 	if l.query.Namespace == "" {
 		return l.feed.informer.Status().State == informer.Ready
 	}
-	_, err := l.feed.informer.Get(ctx, l.query.Namespace, cmp.Or(l.feed.source.Name, "any"))
+	_, err := peek(l.feed.informer, l.query.Namespace, cmp.Or(l.feed.source.Name, "any"))
 	return err == nil || kube.IsNotFound(err)
 }
 
-// forget stops events for a key's last reads, and returns them. Their informers stay until release.
-func (t *tracker) forget(k key) *reads {
+func (t *tracker) tracks(k key) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.byKey[k] != nil
+}
+
+// forget stops events for a key's last reads, and returns their feeds, which stay until release.
+func (t *tracker) forget(k key) []*feed {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	r := t.byKey[k]
 	if r == nil {
-		return &reads{}
+		return nil
 	}
 	delete(t.byKey, k)
-	for _, o := range r.objects {
-		if delete(o.feed.objects[o.object], k); len(o.feed.objects[o.object]) == 0 {
-			delete(o.feed.objects, o.object)
-		}
+	for i, o := range r.objects {
+		o.feed.objects.remove(o.object, &r.objects[i])
 	}
-	for _, l := range r.lists {
+	for i, l := range r.lists {
 		byValue := l.feed.lists[l.query.Index]
-		if delete(byValue[l.query.Value], k); len(byValue[l.query.Value]) == 0 {
-			delete(byValue, l.query.Value)
-		}
-		if len(byValue) == 0 {
+		if byValue.remove(l.query.Value, &r.lists[i]); len(byValue) == 0 {
 			delete(l.feed.lists, l.query.Index)
 		}
 	}
 	for _, l := range r.blocked {
-		delete(l.feed.blocked, k)
+		delete(l.feed.blocked, r)
 	}
-	return r
+	return r.feeds
 }
 
 // release stops the informers that nothing else uses.
-func (t *tracker) release(r *reads) {
+func (t *tracker) release(feeds []*feed) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, f := range r.feeds {
+	for _, f := range feeds {
 		if f.holders--; f.holders == 0 && !t.closed {
 			f.stop()
 			delete(t.feeds, f.source)
@@ -218,54 +235,68 @@ func (t *tracker) close() {
 	}
 }
 
-// commit makes r what the key depends on, and queues the key if that has changed already.
-func (t *tracker) commit(ctx context.Context, k key, r *reads) {
+// discard ends a run on whose reads nothing is to depend.
+func (t *tracker) discard(run *Run) {
+	run.end()
+	t.mu.Lock()
+	for _, f := range run.reads.feeds {
+		delete(f.running, run)
+	}
+	t.mu.Unlock()
+	t.release(run.reads.feeds)
+}
+
+// commit ends a run, makes its key depend on what it read, and queues the key if that has changed already.
+func (t *tracker) commit(ctx context.Context, run *Run) {
+	run.end()
+	r := run.reads
 	if len(r.feeds) == 0 {
 		return
 	}
 	t.mu.Lock()
-	t.byKey[k] = r
-	for _, o := range r.objects {
-		entry(o.feed.objects, o.object)[k] = o.version
+	t.byKey[r.key] = r
+	for _, f := range r.feeds {
+		delete(f.running, run)
 	}
-	for _, l := range r.lists {
-		queries := entry(entry(l.feed.lists, l.query.Index), l.query.Value)
-		queries[k] = append(queries[k], l.query)
+	for i, o := range r.objects {
+		o.feed.objects.add(o.object, &r.objects[i])
+	}
+	for i, l := range r.lists {
+		if l.feed.lists[l.query.Index] == nil {
+			l.feed.lists[l.query.Index] = multimap[string, listRead]{}
+		}
+		l.feed.lists[l.query.Index].add(l.query.Value, &r.lists[i])
 	}
 	for _, l := range r.blocked {
-		l.feed.blocked[k] = struct{}{}
+		l.feed.blocked[r] = struct{}{}
 	}
 	t.mu.Unlock()
 
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	if t.outdated(ctx, k, r) {
-		t.queue.Add(k, queue.Changed)
+	if t.compare(ctx, run) {
+		t.queue.Add(r.key, queue.Changed)
 	}
 }
 
-// outdated counts a cache that cannot tell as changed: the next run then finds it blocked, and waits for it.
-func (t *tracker) outdated(ctx context.Context, k key, r *reads) bool {
-	for _, o := range r.objects {
+// compare wakes a run for the objects that were updated, and reports any other change. A cache
+// that cannot tell counts as changed: the next run then finds it blocked, and waits for it.
+func (t *tracker) compare(ctx context.Context, run *Run) (outdated bool) {
+	r := run.reads
+	for i, o := range r.objects {
 		item, err := o.feed.informer.Get(ctx, o.object.Namespace, o.object.Name)
 		switch {
 		case err == nil:
-			if o.version == "" || caches.Newer(item.ResourceVersion(), o.version) {
-				return true
+			if o.absent || item.ResourceVersion() != o.version {
+				t.wake(&r.objects[i], item)
 			}
-		case o.version != "" || !kube.IsNotFound(err) && !errors.Is(err, informer.ErrOutOfScope):
+		case !o.absent || !kube.IsNotFound(err) && !errors.Is(err, informer.ErrOutOfScope):
 			return true
 		}
 	}
 	for _, l := range r.lists {
 		items, err := l.feed.informer.List(ctx, l.query)
-		t.mu.Lock()
-		joined := slices.ContainsFunc(items, func(item *informer.Item) bool {
-			_, known := l.feed.objects[keyOf(item)][k]
-			return !known
-		})
-		t.mu.Unlock()
-		if joined || isBlocked(err) {
+		if isBlocked(err) || slices.ContainsFunc(items, func(item *informer.Item) bool { return run.readOf(l.feed, keyOf(item)) == nil }) {
 			return true
 		}
 	}
@@ -275,11 +306,4 @@ func (t *tracker) outdated(ctx context.Context, k key, r *reads) bool {
 func isBlocked(err error) bool {
 	_, blocked := errors.AsType[*informer.StateError](err)
 	return blocked
-}
-
-func entry[K, J comparable, V any](outer map[K]map[J]V, k K) map[J]V {
-	if outer[k] == nil {
-		outer[k] = map[J]V{}
-	}
-	return outer[k]
 }

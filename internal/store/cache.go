@@ -33,14 +33,17 @@ func sourceOf(name string, match labels.Set) caches.Source {
 	}}
 }
 
-// wrote tells the caches, and the reconcile that made it, of a write.
-func (s *Store) wrote(ctx context.Context, secret *corev1.Secret, deleted bool) {
+// wrote tells the caches, and the reconcile that made it, of a write that replaced old.
+func (s *Store) wrote(ctx context.Context, old record, secret *corev1.Secret, deleted bool) {
 	s.client.backend.saw(secret, deleted)
-	version := secret.ResourceVersion
-	if deleted {
-		version = ""
+	var from, to string
+	if old.secret != nil {
+		from = old.secret.ResourceVersion
 	}
-	s.source.Wrote(ctx, secret.Namespace, secret.Name, version)
+	if !deleted {
+		to = secret.ResourceVersion
+	}
+	s.source.Wrote(ctx, secret.Namespace, secret.Name, from, to)
 }
 
 // Ready starts the store's cache and waits until it is complete.

@@ -50,7 +50,7 @@ func (s *Store) swap(ctx context.Context, key string, change func([]byte, bool) 
 			return err
 		}
 		if old.holds(value) {
-			s.wrote(ctx, old.secret, false)
+			s.client.backend.saw(old.secret, false)
 			return nil
 		}
 		if applied, err := s.commit(ctx, old, key, value); applied || err != nil {
@@ -89,7 +89,7 @@ func (s *Store) commit(ctx context.Context, old record, key string, value []byte
 	stale := apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || old.secret != nil && apierrors.IsNotFound(err)
 	switch {
 	case err == nil:
-		s.wrote(ctx, stored, false)
+		s.wrote(ctx, old, stored, false)
 		return true, nil
 	case !doubt && stale:
 		return false, nil
@@ -105,8 +105,11 @@ func (s *Store) commit(ctx context.Context, old record, key string, value []byte
 	}
 	log := now.writes()
 	switch {
+	case len(log) > 0 && log[0] == w:
+		s.wrote(ctx, old, now.secret, false)
+		return true, nil
 	case slices.Contains(log, w):
-		s.wrote(ctx, now.secret, false)
+		c.backend.saw(now.secret, false)
 		return true, nil
 	case now.secret == nil || old.secret != nil && now.secret.UID != old.secret.UID:
 		return false, fmt.Errorf("%w: its reply was lost, and the key was deleted meanwhile", ErrUnknownOutcome)
@@ -141,7 +144,7 @@ func (s *Store) remove(ctx context.Context, r record) error {
 		r = now
 	}
 	if r.secret != nil {
-		s.wrote(ctx, r.secret, true)
+		s.wrote(ctx, r, r.secret, true)
 	}
 	return nil
 }
