@@ -31,7 +31,8 @@ func (p Priority) String() string {
 }
 
 const (
-	defaultPeriodicShare = 5
+	// periodicShare gives periodic work one of every so many runs while both priorities wait.
+	periodicShare = 5
 	// Go maps keep their buckets, so one that grew past this is rebuilt as it empties.
 	shrinkAbove = 1024
 )
@@ -40,9 +41,6 @@ const (
 type Options struct {
 	// Backoff spaces the runs that Retry asks for.
 	Backoff Backoff
-	// PeriodicShare gives periodic work one of every so many runs while both
-	// priorities wait. Values under 2 mean 5.
-	PeriodicShare int
 	// OnGet is told how long each key was ready before a worker took it.
 	OnGet func(p Priority, waited time.Duration)
 }
@@ -81,9 +79,6 @@ type Queue[K comparable] struct {
 
 // New returns an empty queue.
 func New[K comparable](opts Options) *Queue[K] {
-	if opts.PeriodicShare < 2 {
-		opts.PeriodicShare = defaultPeriodicShare
-	}
 	q := &Queue[K]{opts: opts, entries: map[K]*entry[K]{}}
 	q.wake.L = &q.mu
 	return q
@@ -105,11 +100,6 @@ func (q *Queue[K]) AddAfter(key K, p Priority, d time.Duration) {
 // Retry counts a failure and asks for a run after the key's backoff, which it
 // returns. The count is kept until Forget.
 func (q *Queue[K]) Retry(key K, p Priority) time.Duration {
-	return q.RetryWith(key, p, q.opts.Backoff)
-}
-
-// RetryWith is Retry with a backoff for this key alone.
-func (q *Queue[K]) RetryWith(key K, p Priority, b Backoff) time.Duration {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.closed {
@@ -117,7 +107,7 @@ func (q *Queue[K]) RetryWith(key K, p Priority, b Backoff) time.Duration {
 	}
 	e := q.entry(key)
 	e.failures++
-	d := b.Delay(e.failures)
+	d := q.opts.Backoff.Delay(e.failures)
 	q.schedule(e, p, d)
 	return d
 }
@@ -299,7 +289,7 @@ func (q *Queue[K]) next(ctx context.Context) *entry[K] {
 	switch {
 	case periodic.Len() == 0:
 		q.streak = 0
-	case changed.Len() == 0 || q.streak >= q.opts.PeriodicShare-1:
+	case changed.Len() == 0 || q.streak >= periodicShare-1:
 		from, q.streak = periodic, 0
 	default:
 		q.streak++

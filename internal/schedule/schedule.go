@@ -3,16 +3,12 @@ package schedule
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"log/slog"
-	"runtime/debug"
 	"time"
 
 	"github.com/pintle-dev/pintle/internal/kube"
 	"github.com/pintle-dev/pintle/internal/leader"
-	"github.com/pintle-dev/pintle/internal/queue"
 	"github.com/pintle-dev/pintle/internal/store"
 )
 
@@ -22,8 +18,7 @@ const StoreName = "schedules"
 const (
 	defaultTimeout = time.Hour
 	// grace is how long a stopping schedule waits for its run, and then for its record.
-	grace  = 5 * time.Second
-	format = 1
+	grace = 5 * time.Second
 )
 
 // Job is one schedule.
@@ -34,15 +29,6 @@ type Job struct {
 	Completions int           // successful runs after which it is finished; zero: never
 	Timeout     time.Duration // of one run; zero: an hour
 	Func        func(context.Context) error
-}
-
-// record is what a schedule remembers. The timetable is not in it, so a change to the code takes effect.
-type record struct {
-	Format      int       `json:"format"`
-	FirstSeen   time.Time `json:"firstSeen"`
-	LastRun     time.Time `json:"lastRun,omitzero"` // when it ended
-	LastResult  string    `json:"lastResult,omitempty"`
-	Completions int       `json:"completions"`
 }
 
 // Runner runs one job. Keep it from one leader term to the next: it is what
@@ -169,64 +155,4 @@ func (r *Runner) runOnce(ctx context.Context) string {
 	r.metrics.runs.WithLabelValues(r.job.Name, result).Inc()
 	r.metrics.duration.WithLabelValues(r.job.Name).Observe(time.Since(began).Seconds())
 	return result
-}
-
-type panicError struct{ text string }
-
-func (p *panicError) Error() string { return p.text }
-
-// call tells done how f ended, also when it panics or ends its goroutine.
-func call(ctx context.Context, secrets *kube.Secrets, f func(context.Context) error, done func(error)) {
-	var err error = &panicError{"the function called runtime.Goexit"}
-	defer func() {
-		if v := recover(); v != nil {
-			err = &panicError{secrets.Hide(fmt.Sprintf("panic: %v\n%s", v, debug.Stack()))}
-		} else if err != nil {
-			if text := secrets.Hide(err.Error()); text != err.Error() {
-				err = errors.New(text)
-			}
-		}
-		done(err)
-	}()
-	err = f(kube.NoteSecrets(ctx, secrets))
-}
-
-// load reads the record, and creates it at first sight so that a restart does not move the first run.
-func (r *Runner) load(ctx context.Context) (rec record, err error) {
-	err = r.records.Update(ctx, r.job.Name, func(old []byte, found bool) ([]byte, error) {
-		if rec = (record{}); !found {
-			rec = record{Format: format, FirstSeen: time.Now().UTC()}
-			return json.Marshal(rec)
-		}
-		if json.Unmarshal(old, &rec) != nil || rec.Format != format || rec.FirstSeen.IsZero() {
-			return nil, fmt.Errorf("the record is not in format %d: upgrade the app, or delete the record to start over", format)
-		}
-		return old, nil
-	})
-	return rec, err
-}
-
-// save goes on briefly after ctx ends, so that a shutdown does not repeat a finished run.
-func (r *Runner) save(ctx context.Context, rec record) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), grace)
-	defer cancel()
-	value, err := json.Marshal(rec)
-	if err != nil {
-		return err
-	}
-	return r.records.Set(ctx, r.job.Name, value)
-}
-
-// insist repeats a step on the record until it works or ctx ends.
-func (r *Runner) insist(ctx context.Context, verb string, step func() error) bool {
-	for failures := 1; ; failures++ {
-		err := step()
-		if err == nil || ctx.Err() != nil {
-			return err == nil
-		}
-		r.log.Error("the schedule waits, because it cannot "+verb+" its record", "error", err)
-		if !waitUntil(ctx, time.Now().Add(queue.Backoff{Initial: time.Second, Max: time.Minute}.Delay(failures))) {
-			return false
-		}
-	}
 }

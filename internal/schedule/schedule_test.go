@@ -165,6 +165,26 @@ func TestSchedule(t *testing.T) {
 			r.t.Errorf("record = %s, %v", got, err)
 		}
 	})
+	inRig(t, "also one that appears during a run", func(r *rig) {
+		const newer = `{"format":2,"firstSeen":1}`
+		records := r.stores.Store(StoreName)
+		r.process(r.hourly(func(ctx context.Context) error { return records.Set(ctx, "c/job", []byte(newer)) }), 100)
+		r.expect("0s")
+		if got, err := records.Get(r.t.Context(), "c/job"); string(got) != newer {
+			r.t.Errorf("record = %s, %v", got, err)
+		}
+	})
+	for ahead, want := range map[string]string{"2000-01-01T00:10": "1h10 2h10", "2031-01-01T00:00": "1h0 2h0"} {
+		inRig(t, "an earlier leader's clock said "+ahead, func(r *rig) {
+			record := `{"format":1,"firstSeen":"` + ahead + `:00Z","lastRun":"` + ahead + `:00Z","completions":1}`
+			if err := r.stores.Store(StoreName).Set(r.t.Context(), "c/job", []byte(record)); err != nil {
+				r.t.Fatal(err)
+			}
+			r.process(r.hourly(), 50)
+			r.process(r.hourly(), 100)
+			r.expect(want)
+		})
+	}
 	inRig(t, "a task starts again after a failure until it returns nil", func(r *rig) {
 		f := r.noted(func(context.Context) error { return errors.New("no") }, func(context.Context) error { panic("no") })
 		r.lead(NewTask("c/task", f, slog.New(slog.DiscardHandler), r.metrics).Run, 100)
@@ -197,6 +217,35 @@ func TestCronInAZone(t *testing.T) {
 			last = table(start, last)
 			if got := last.UTC().Format("01-02T15:04"); got != want {
 				t.Errorf("%q in %s: got %s, want %s", tc.expression, tc.zone, got, want)
+			}
+		}
+	}
+}
+
+// The zones change their clocks at midnight, by half an hour, or by a day.
+func TestAnHourlyCronMatchesTheClockOnTheWallInAwkwardZones(t *testing.T) {
+	for zone, from := range map[string]string{
+		"America/Asuncion": "2023-09-01", "America/Santiago": "2026-08-20", "America/Havana": "2026-02-20",
+		"Australia/Lord_Howe": "2026-03-20", "Pacific/Apia": "2011-12-10", "Europe/Paris": "2040-12-10",
+	} {
+		for _, expression := range []string{"15 * * * *", "45 * * * sun", "0 * 1,31 * *", "0 * * jan,apr,oct *"} {
+			table, err1 := Cron(expression, zone)
+			spec, err2 := parse(expression)
+			location, err3 := time.LoadLocation(zone)
+			start, err4 := time.Parse(time.DateOnly, from)
+			if err := errors.Join(err1, err2, err3, err4); err != nil {
+				t.Fatal(err)
+			}
+			last := start
+			for at := start.Add(15 * time.Minute); at.Sub(start) < 45*24*time.Hour; at = at.Add(15 * time.Minute) {
+				if wall := wallClock(at.In(location)); !spec.Next(wall.Add(-time.Second)).Equal(wall) {
+					continue
+				}
+				if got := table(start, last); !got.Equal(at) {
+					t.Errorf("%q in %s, after %v: got %v, want %v", expression, zone, last, got.UTC(), at)
+					break
+				}
+				last = at
 			}
 		}
 	}

@@ -43,8 +43,7 @@ func Cron(expression, zone string) (Timetable, error) {
 	const everyHour = 1<<24 - 1
 	next := func(after time.Time) time.Time { return nextOnTheWall(spec, after.In(location)) }
 	if spec.Hour&everyHour == everyHour {
-		spec.Location = location
-		next = spec.Next
+		next = func(after time.Time) time.Time { return nextAtPace(spec, after.In(location)) }
 	}
 	return func(start, after time.Time) time.Time {
 		if after.Before(start) {
@@ -86,6 +85,29 @@ func nextOnTheWall(spec *cron.SpecSchedule, after time.Time) time.Time {
 		}
 	}
 	return time.Time{}
+}
+
+// nextAtPace finds the next moment at which the clock on the wall matches, one offset of the zone at a time.
+// Given the zone itself, the library loses its way where clocks change at midnight, and never returns from a skipped day.
+func nextAtPace(spec *cron.SpecSchedule, after time.Time) time.Time {
+	for in := after; ; {
+		_, offset := in.Zone()
+		shift := time.Duration(offset) * time.Second
+		wall := spec.Next(after.UTC().Add(shift))
+		if wall.IsZero() {
+			return wall
+		}
+		_, end := in.ZoneBounds()
+		if end.IsZero() {
+			return wall.Add(-shift)
+		} else if !end.After(in) { // as on the last day of a leap year, where a rule stands in for a table
+			end = in.Add(24 * time.Hour)
+		}
+		if t := wall.Add(-shift); t.Before(end) {
+			return t
+		}
+		in, after = end, end.Add(-time.Nanosecond)
+	}
 }
 
 func wallClock(t time.Time) time.Time {
