@@ -216,7 +216,8 @@ func (s *sharedCA) certificate() (*tls.Certificate, error) {
 		return nil, fmt.Errorf("there is no CA from %s yet", s.secret)
 	}
 	now := time.Now()
-	if s.leaf != nil && (!inLast(3, s.leaf.Leaf, now) || !s.leaf.Leaf.NotAfter.Before(s.issuer.cert.NotAfter)) {
+	// A leaf that was signed while the clock was far ahead is of no use once that is put right.
+	if s.leaf != nil && !now.Before(s.leaf.Leaf.NotBefore) && (!inLast(3, s.leaf.Leaf, now) || !s.leaf.Leaf.NotAfter.Before(s.issuer.cert.NotAfter)) {
 		return s.leaf, nil
 	}
 	leaf, err := s.issuer.issue(s.options.ownership().hosts, now, s.options.LeafLifetime)

@@ -2,8 +2,10 @@ package webhooktrust
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -59,6 +61,31 @@ func TestALeafIsBackdatedAndNeverOutlivesItsCA(t *testing.T) {
 	ca, now := testCA(t), time.Now()
 	leaf := must(ca.issue([]string{"localhost"}, now, 1000*time.Hour))(t).Leaf
 	check(t, errors.Join(equal("expiry", leaf.NotAfter, ca.cert.NotAfter), equal("backdated", leaf.NotBefore.Before(now.Add(-30*time.Minute)), true)))
+}
+
+func TestALeafFromAClockThatWasAheadIsReplaced(t *testing.T) {
+	ca := must(newAuthority("owner", time.Now(), 1000*time.Hour))(t)
+	s := &sharedCA{
+		environment: &environment{options: Options{Namespace: "ns", Service: "svc"}.withDefaults(), metrics: must(newMetrics(nil))(t)},
+		issuer:      ca, leaf: must(ca.issue([]string{"localhost"}, time.Now().Add(2*backdate), time.Hour))(t),
+	}
+	must(bundle{ca.cert}.verify(must(s.certificate())(t)))(t)
+}
+
+// The fixtures are never made again: a new format gets a new one.
+func TestAStoredRotationOpensAndIsEncodedAsItWas(t *testing.T) {
+	var stored map[string]string
+	check(t, json.Unmarshal(must(os.ReadFile("testdata/secret-format-1.json"))(t), &stored))
+	data := map[string][]byte{}
+	for key, value := range stored {
+		data[key] = []byte(value)
+	}
+	st := must(decodeState(data))(t)
+	check(t, errors.Join(
+		equal("phase", st.phase, Soaking), equal("CAs", len(st.trusted()), 3), equal("request", st.request, requestRoutine),
+		equal("unproven", st.unproven, true), equal("known as ours", madeBy(ownerMark("shop-system", "shop-ca"), st.signer.cert), true),
+		equal("difference", cmp.Diff(data, st.encode()), ""),
+	))
 }
 
 func TestBadOptionsAreRefused(t *testing.T) {
