@@ -21,31 +21,12 @@ import (
 	"github.com/pintle-dev/pintle/internal/kube"
 )
 
-// The marks on a child. They are stored formats.
-const (
-	// ownerLabel is a digest of the reconciler and its object's name. It holds no UID, so it survives a restore from backup.
-	ownerLabel = "pintle.dev/owner"
-	// appliedAnnotation is "SEAL.CONTENT". The seal covers the owner and the child's own name, so
-	// that someone's copy of a child is not taken for one. The content is a digest of what was applied.
-	appliedAnnotation = "pintle.dev/applied"
-	// groupAnnotation is the key of the group that a child belongs to.
-	groupAnnotation = "pintle.dev/group"
-)
-
 // ErrNotOurs refuses to write over an object that something else made.
 var ErrNotOurs = errors.New("it exists and is not ours")
 
 type childKey struct {
 	kind   schema.GroupKind
 	object key
-}
-
-func (r *Run) ownerID() string { return r.reconciler.ownerID(r.key) }
-
-func (r *reconciler) ownerID(k key) string { return digest(r.env.App, r.ID, k.Namespace, k.Name) }
-
-func (r *Run) seal(child key) string {
-	return digest(r.ownerID(), child.Namespace, child.Name)[:16] + "."
 }
 
 // child is one object that a run is applying or keeping.
@@ -92,7 +73,10 @@ func (c *child) cached(ctx context.Context) (*informer.Item, *metav1.PartialObje
 		return nil, nil, err
 	}
 	var meta metav1.PartialObjectMetadata
-	return item, &meta, item.Decode(&meta)
+	if err := item.Decode(&meta); err != nil {
+		return nil, nil, err
+	}
+	return item, &meta, checkFormat(&meta.ObjectMeta, appliedAnnotation, ".")
 }
 
 // isOurs accepts any one of our marks, since losing the others is drift to repair.
@@ -124,7 +108,7 @@ func (r *Run) Keep(ctx context.Context, h *decl.Handle, kind schema.GroupVersion
 	}
 	item, meta, err := c.cached(ctx)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("keeping %s: %w", c.ref, err)
 	}
 	if item == nil || !c.isOurs(meta) {
 		return nil, kube.NotFound(c.ref)
@@ -222,7 +206,10 @@ func (c *child) live(ctx context.Context) (*metav1.PartialObjectMetadata, error)
 		return nil, err
 	}
 	var meta metav1.PartialObjectMetadata
-	return &meta, codec.Decode(raw, &meta, codec.Options{ManagedFields: true})
+	if err := codec.Decode(raw, &meta, codec.Options{ManagedFields: true}); err != nil {
+		return nil, err
+	}
+	return &meta, checkFormat(&meta.ObjectMeta, appliedAnnotation, ".")
 }
 
 // onlyIfAbsent is a resource version that no object has. An apply that carries it can create, but

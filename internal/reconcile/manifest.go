@@ -98,12 +98,20 @@ func (m *manifest) foldStringData() {
 }
 
 // content is what the annotation digests. A Secret's values are left out: whoever
-// is shown its metadata could otherwise test guesses at them.
+// is shown its metadata could otherwise test guesses at them. So are the UIDs of
+// owners, which a restore from backup changes: managedFields has them as keys.
 func (m *manifest) content() string {
-	if !m.isSecret {
-		return string(m.encode("", ""))
+	rest := manifest{top: maps.Clone(m.top), metadata: maps.Clone(m.metadata)}
+	var owners []object
+	if json.Unmarshal(m.metadata["ownerReferences"], &owners) == nil {
+		for _, owner := range owners {
+			delete(owner, "uid")
+		}
+		rest.metadata["ownerReferences"] = encode(owners)
 	}
-	rest := manifest{top: maps.Clone(m.top), metadata: m.metadata}
+	if !m.isSecret {
+		return string(rest.encode("", ""))
+	}
 	delete(rest.top, "data")
 	return strings.Join(append(slices.Sorted(maps.Keys(m.top.child("data"))), string(rest.encode("", ""))), " ")
 }

@@ -67,7 +67,10 @@ func (r *Run) childSources(ctx context.Context, sources []caches.Source) ([]cach
 	for _, h := range r.reconciler.Children() {
 		kinds := []schema.GroupVersionKind{h.Resource.GVK()}
 		if h.AnyKind {
-			kinds = r.recordedKinds()
+			var err error
+			if kinds, err = r.recordedKinds(); err != nil {
+				return nil, err
+			}
 		}
 		for _, kind := range kinds {
 			_, source, err := caches.Open(ctx, h, kind)
@@ -140,57 +143,4 @@ func (r *Run) mayPrune(h *decl.Handle, item *informer.Item, meta *metav1.Partial
 		return item.ControllerUID() == ""
 	}
 	return item.ControllerUID() == r.subject.item.UID()
-}
-
-// neverPruneSuffix ends the annotation of a child of a handle that never prunes,
-// so that another handle of the same kind does not prune it either.
-const neverPruneSuffix = ".keep"
-
-// An owner with children of any kind lists those kinds in an annotation, before it makes the first
-// of each. Otherwise a change of kind while the app is down would leave the old child for ever.
-
-func kindName(kind schema.GroupVersionKind) string {
-	return kind.Kind + "." + kind.Version + "." + kind.Group
-}
-
-func (r *Run) recordedKinds() (kinds []schema.GroupVersionKind) {
-	if r.subject == nil {
-		return nil
-	}
-	r.subject.mu.Lock()
-	defer r.subject.mu.Unlock()
-	for name := range strings.FieldsSeq(r.subject.meta.Annotations[r.reconciler.Key()]) {
-		if kind, _ := schema.ParseKindArg(name); kind != nil {
-			kinds = append(kinds, *kind)
-		}
-	}
-	return kinds
-}
-
-func (r *Run) recordKind(ctx context.Context, kind schema.GroupVersionKind) error {
-	return r.recordKinds(ctx, func(recorded []string) []string { return append(recorded, kindName(kind)) })
-}
-
-func (r *Run) recordKinds(ctx context.Context, change func(recorded []string) []string) error {
-	s := r.subject
-	if s == nil || !slices.ContainsFunc(s.Children(), func(h *decl.Handle) bool { return h.AnyKind }) {
-		return nil
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	err := s.patch(ctx, "", func() (*mergePatch, error) {
-		recorded := s.meta.Annotations[s.Key()]
-		wanted := new(strings.Join(slices.Compact(slices.Sorted(slices.Values(change(strings.Fields(recorded))))), " "))
-		switch *wanted {
-		case recorded:
-			return nil, nil
-		case "":
-			wanted = nil
-		}
-		return &mergePatch{Metadata: metadataPatch{Annotations: map[string]*string{s.Key(): wanted}}}, nil
-	})
-	if err != nil {
-		return fmt.Errorf("recording the kinds of the children: %w", err)
-	}
-	return nil
 }

@@ -2,8 +2,6 @@ package reconcile
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"sync"
 	"time"
@@ -59,22 +57,6 @@ func FieldManager(ctx context.Context, c *decl.Capability) string {
 		return r.reconciler.manager
 	}
 	return managerName(c.App.Name + "/" + c.Name)
-}
-
-func managerName(name string) string {
-	const limit = 128
-	if len(name) > limit {
-		return name[:limit-17] + "-" + digest(name)[:16]
-	}
-	return name
-}
-
-func digest(parts ...string) string {
-	h := sha256.New()
-	for _, part := range parts {
-		h.Write(append([]byte(part), 0))
-	}
-	return hex.EncodeToString(h.Sum(nil)[:16])
 }
 
 // RequeueAfter asks for a run after d.
