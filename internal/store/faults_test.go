@@ -229,3 +229,50 @@ func TestADenialDoesNotEchoTheValue(t *testing.T) {
 		t.Errorf("got %v, want the policy and not its message", err)
 	}
 }
+
+// The API server answers so when etcd is slow, and client-go would send the write again by itself.
+func TestATimeoutThatAsksForARetryNeverAppliesAnUpdateTwice(t *testing.T) {
+	t.Parallel()
+	ns := testenv.Namespace(t)
+	for _, want := range []string{"1", "2"} { // a create, and then an update
+		config := testenv.Config(t)
+		var struck atomic.Bool
+		config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+			return transportFunc(func(r *http.Request) (*http.Response, error) {
+				resp, err := next.RoundTrip(r)
+				if err != nil || r.Method == http.MethodGet || struck.Swap(true) {
+					return resp, err
+				}
+				resp.Body.Close()
+				return &http.Response{StatusCode: http.StatusInternalServerError, Header: http.Header{"Retry-After": {"0"}}, Body: http.NoBody, Request: r}, nil
+			})
+		})
+		s := connect(t, config, ns).Store("s")
+		must(t, s.Update(t.Context(), "n", increment))
+		expect(t, s.Get, "n", want)
+	}
+}
+
+func TestAListWhosePagesExpireStartsAgain(t *testing.T) {
+	t.Parallel()
+	ctx, proxy := t.Context(), faultproxy.Start(t, testenv.Config(t))
+	s := connect(t, proxy.Config(), testenv.Namespace(t)).Store("s")
+	for i := range pageSize + 1 {
+		must(t, s.Set(ctx, strconv.Itoa(i), nil))
+	}
+	laterPage := func(r faultproxy.Request) bool { return r.Query.Get("continue") != "" }
+	undo := proxy.Fail(laterPage, http.StatusGone, -1)
+	if entries, err := s.List(ctx, ""); err == nil || entries != nil {
+		t.Errorf("with pages that always expire, got %d entries and %v", len(entries), err)
+	}
+	undo()
+	proxy.Fail(laterPage, http.StatusGone, 1)
+	if n := len(keys(t, s, "")); n != pageSize+1 {
+		t.Errorf("listed %d keys", n)
+	}
+	proxy.Fail(laterPage, http.StatusGone, 1)
+	must(t, s.Clear(ctx))
+	if left := keys(t, s, ""); len(left) > 0 {
+		t.Errorf("%v are left", left)
+	}
+}

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/pintle-dev/pintle/internal/env"
 )
 
 type metrics struct {
@@ -40,6 +42,8 @@ func (m *metrics) observe(store, op string, took time.Duration, err error) {
 	result := "ok"
 	if errors.Is(err, ErrNotFound) {
 		result = "not_found"
+	} else if errors.As(err, new(declined)) || errors.Is(err, env.ErrDryRun) {
+		result = "refused"
 	} else if err != nil {
 		result = "error"
 	}

@@ -10,6 +10,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/pintle-dev/pintle/internal/stored"
 )
 
 // The stored format. The app's label is not the one of its manifests, so that
@@ -48,7 +50,7 @@ func (s *Store) secretName(key string) string         { return s.client.secretNa
 func (c *Client) decode(secret *corev1.Secret) (record, error) {
 	e := Entry{Store: secret.Annotations[nameAnnotation], Key: string(secret.Data["key"]), Value: secret.Data["value"]}
 	if f := secret.Annotations[formatAnnotation]; secret.Type == secretType && f != format {
-		return record{}, fmt.Errorf("the Secret %s has format %q, and this version of Pintle reads format %s: upgrade the app", secret.Name, f, format)
+		return record{}, stored.Check("the Secret "+secret.Name, f, format)
 	}
 	if secret.Type != secretType || secret.Name != c.secretName(e.Store, e.Key) {
 		return record{}, fmt.Errorf("the Secret %s %w", secret.Name, errNotAnEntry)

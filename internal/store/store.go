@@ -11,8 +11,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -34,8 +32,6 @@ const (
 	MaxKey   = 1024
 	MaxValue = 1_000_000
 )
-
-const pageSize = 100
 
 var (
 	// ErrNotFound says that a key has no value.
@@ -218,7 +214,15 @@ func (s *Store) Clear(ctx context.Context) (err error) {
 	if err := mayWrite(ctx); err != nil {
 		return err
 	}
-	return s.client.each(ctx, s.labels, func(r record) error { return s.remove(ctx, r) })
+	// Deleting between pages could take longer than the API server keeps a list's moment.
+	records, err := s.client.list(ctx, s.labels, func(r *record) bool {
+		r.Value, r.secret.Data, r.secret.ManagedFields = nil, nil, nil
+		return true
+	})
+	for i := 0; err == nil && i < len(records); i++ {
+		err = s.remove(ctx, records[i])
+	}
+	return err
 }
 
 // List returns the entries whose keys start with prefix, sorted by key, as they were at one moment.
@@ -231,53 +235,6 @@ func (s *Store) List(ctx context.Context, prefix string) (entries []Entry, err e
 // All returns the entries of every store of the app, sorted by store and key.
 func (c *Client) All(ctx context.Context) ([]Entry, error) {
 	return c.collect(ctx, map[string]string{appLabel: c.app}, "")
-}
-
-func (c *Client) collect(ctx context.Context, labels map[string]string, prefix string) ([]Entry, error) {
-	var entries []Entry
-	err := c.each(ctx, labels, func(r record) error {
-		if strings.HasPrefix(r.Key, prefix) {
-			entries = append(entries, r.Entry)
-		}
-		return nil
-	})
-	if err != nil {
-		return nil, err
-	}
-	slices.SortFunc(entries, func(a, b Entry) int {
-		if a.Store != b.Store {
-			return strings.Compare(a.Store, b.Store)
-		}
-		return strings.Compare(a.Key, b.Key)
-	})
-	return entries, nil
-}
-
-func (c *Client) each(ctx context.Context, labels map[string]string, visit func(record) error) error {
-	for next := ""; ; {
-		var page *corev1.SecretList
-		if err := c.retry(ctx, func(ctx context.Context) (err error) {
-			page, err = c.backend.list(ctx, labels, next)
-			return err
-		}); err != nil {
-			return err
-		}
-		for i := range page.Items {
-			r, err := c.decode(&page.Items[i])
-			if errors.Is(err, errNotAnEntry) { // such as a copy that someone made under another name
-				continue
-			}
-			if err == nil {
-				err = visit(r)
-			}
-			if err != nil {
-				return err
-			}
-		}
-		if next = page.Continue; next == "" {
-			return nil
-		}
-	}
 }
 
 // mayWrite repeats the checks of the transport, which the in-memory form lacks

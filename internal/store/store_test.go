@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/prometheus/client_golang/prometheus/testutil"
 	"k8s.io/client-go/rest"
 
 	"github.com/pintle-dev/pintle/internal/env"
@@ -220,4 +221,17 @@ func TestSubscribeMirrorsOneStore(t *testing.T) {
 			t.Errorf("Subscribe = %v", err)
 		}
 	})
+}
+
+func TestARefusalIsNotCountedAsAFailure(t *testing.T) {
+	c, err := InMemory("app", Options{})
+	must(t, err)
+	no := errors.New("no")
+	if err := c.Store("s").Update(t.Context(), "k", func([]byte, bool) ([]byte, error) { return nil, no }); !errors.Is(err, no) {
+		t.Errorf("Update = %v", err)
+	}
+	_ = c.Store("s").Update(env.WithDryRun(t.Context()), "k", increment)
+	if n := testutil.ToFloat64(c.metrics.operations.WithLabelValues("s", "update", "refused")); n != 2 {
+		t.Errorf("%v refusals, want 2", n)
+	}
 }

@@ -5,26 +5,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
-	"strings"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/pintle-dev/pintle/internal/env"
-	"github.com/pintle-dev/pintle/internal/leader"
 	"github.com/pintle-dev/pintle/internal/queue"
 )
 
-const (
-	// One silent connection must not use up a caller's whole deadline.
-	attemptTimeout = 15 * time.Second
-	// retryLimit bounds the retries of one request when the caller set no deadline.
-	retryLimit = time.Minute
-)
+// declined is the error of an update's own function, which says nothing of the store's health.
+type declined struct{ error }
+
+func (d declined) Unwrap() error { return d.error }
 
 func (s *Store) swap(ctx context.Context, key string, change func([]byte, bool) ([]byte, error)) error {
 	if err := errors.Join(mayWrite(ctx), Check(key, nil)); err != nil {
@@ -43,10 +36,10 @@ func (s *Store) swap(ctx context.Context, key string, change func([]byte, bool) 
 			return err
 		}
 		value, err := change(bytes.Clone(old.Value), old.secret != nil)
-		if err == nil {
-			err = Check(key, value)
-		}
 		if err != nil {
+			return declined{err}
+		}
+		if err := Check(key, value); err != nil {
 			return err
 		}
 		if old.holds(value) {
@@ -147,113 +140,4 @@ func (s *Store) remove(ctx context.Context, r record) error {
 		s.wrote(ctx, r, r.secret, true)
 	}
 	return nil
-}
-
-func statusCode(err error) int {
-	var status apierrors.APIStatus
-	if errors.As(err, &status) {
-		return int(status.Status().Code)
-	}
-	return 0
-}
-
-// mayHaveLanded reports whether a request failed without a verdict on it.
-func mayHaveLanded(err error) bool {
-	if err == nil || errors.Is(err, leader.ErrNotLeader) || errors.Is(err, env.ErrDryRun) {
-		return false
-	}
-	code := statusCode(err)
-	return code == 0 || code == http.StatusRequestTimeout || code >= http.StatusInternalServerError
-}
-
-// retry repeats a request that is safe to repeat until it gets a verdict or ctx ends.
-func (c *Client) retry(ctx context.Context, request func(context.Context) error) error {
-	if _, bounded := ctx.Deadline(); !bounded {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, retryLimit)
-		defer cancel()
-	}
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	for failures := 1; ; failures++ {
-		attempt, cancel := context.WithTimeout(ctx, attemptTimeout)
-		err := request(attempt)
-		cancel()
-		if !mayHaveLanded(err) && !apierrors.IsTooManyRequests(err) {
-			return withoutEcho(err)
-		}
-		wait := queue.Backoff{Initial: 20 * time.Millisecond, Max: 2 * time.Second, Jitter: 0.5}.Delay(failures)
-		if seconds, ok := apierrors.SuggestsClientDelay(err); ok {
-			wait = max(wait, time.Duration(seconds)*time.Second)
-		}
-		if over := sleep(ctx, wait); over != nil {
-			if errors.Is(err, over) {
-				return err
-			}
-			return fmt.Errorf("%w, after: %w", over, withoutEcho(err))
-		}
-		c.metrics.retries.Inc()
-	}
-}
-
-// withoutEcho drops the reason from another party's admission denial, which can quote the Secret.
-func withoutEcho(err error) error {
-	var denial *apierrors.StatusError
-	if !errors.As(err, &denial) {
-		return err
-	}
-	for _, marker := range []string{" denied the request", " denied request"} {
-		if who, _, found := strings.Cut(denial.ErrStatus.Message, marker); found {
-			return errors.New(who + " denied the request (its reason is withheld, because it may quote the value)")
-		}
-	}
-	return err
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err()
-}
-
-// keyLocks is a mutex for each name, which a context can give up on.
-type keyLocks struct {
-	mu    sync.Mutex
-	locks map[string]*keyLock
-}
-
-type keyLock struct {
-	held  chan struct{}
-	users int
-}
-
-func (k *keyLocks) lock(ctx context.Context, name string) (unlock func(), err error) {
-	k.mu.Lock()
-	l := k.locks[name]
-	if l == nil {
-		if k.locks == nil {
-			k.locks = map[string]*keyLock{}
-		}
-		l = &keyLock{held: make(chan struct{}, 1)}
-		k.locks[name] = l
-	}
-	l.users++
-	k.mu.Unlock()
-	leave := func() {
-		k.mu.Lock()
-		defer k.mu.Unlock()
-		if l.users--; l.users == 0 {
-			delete(k.locks, name)
-		}
-	}
-	select {
-	case l.held <- struct{}{}:
-		return func() { <-l.held; leave() }, nil
-	case <-ctx.Done():
-		leave()
-		return nil, ctx.Err()
-	}
 }
