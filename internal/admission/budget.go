@@ -1,6 +1,7 @@
 package admission
 
 import (
+	"bytes"
 	"context"
 	"time"
 
@@ -14,13 +15,18 @@ const (
 	smallReserve = 16 << 20
 	// budgetWait is how long a review may queue before it is told to come back.
 	budgetWait = time.Second
+	// bytesPerValue is about what a map entry or a list element takes once it is decoded.
+	bytesPerValue = 128
 )
 
-// budget bounds the bytes of the reviews in flight.
-type budget struct{ small, large *semaphore.Weighted }
+// budget bounds the bytes of the reviews in flight, and what the large ones take once they are decoded.
+type budget struct {
+	small, large, decoded *semaphore.Weighted
+	size                  int64
+}
 
 func newBudget(large int64) budget {
-	return budget{small: semaphore.NewWeighted(smallReserve), large: semaphore.NewWeighted(large)}
+	return budget{small: semaphore.NewWeighted(smallReserve), large: semaphore.NewWeighted(large), decoded: semaphore.NewWeighted(large), size: large}
 }
 
 func (b budget) pool(size int64) *semaphore.Weighted {
@@ -30,13 +36,16 @@ func (b budget) pool(size int64) *semaphore.Weighted {
 	return b.large
 }
 
-func (b budget) acquire(ctx context.Context, size int64) bool {
-	if b.pool(size).TryAcquire(size) {
+// decodedSize estimates from above. A review of many short values takes ten times its length, and may need the whole budget.
+func (b budget) decodedSize(body []byte) int64 {
+	return min(b.size, int64(len(body))+bytesPerValue*int64(bytes.Count(body, []byte{','})))
+}
+
+func acquire(ctx context.Context, pool *semaphore.Weighted, size int64) bool {
+	if pool.TryAcquire(size) {
 		return true
 	}
 	ctx, cancel := context.WithTimeout(ctx, budgetWait)
 	defer cancel()
-	return b.pool(size).Acquire(ctx, size) == nil
+	return pool.Acquire(ctx, size) == nil
 }
-
-func (b budget) release(size int64) { b.pool(size).Release(size) }

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/pintle-dev/pintle/internal/decl"
@@ -40,15 +41,23 @@ type Handler struct {
 	maxReview int64
 	budget    budget
 	metrics   serverMetrics
+	// Each route has its own, so that a slow rule holds up no other kind.
+	turnstiles map[route]*turnstile
+	unrouted   *turnstile
+	lastShed   atomic.Int64 // the second in which shedding was last logged
 }
 
 // NewHandler registers the server's metrics and returns the handler.
 func NewHandler(engine *Engine, limits Limits) *Handler {
 	maxReview := cmp.Or(limits.MaxReviewBytes, DefaultMaxReviewBytes)
-	return &Handler{
-		engine: engine, maxReview: maxReview, metrics: newServerMetrics(engine.env.Metrics),
+	h := &Handler{
+		engine: engine, maxReview: maxReview, metrics: newServerMetrics(engine.env.Metrics), turnstiles: map[route]*turnstile{}, unrouted: newTurnstile(),
 		budget: newBudget(max(cmp.Or(limits.MaxBytesInFlight, DefaultMaxBytesInFlight), maxReview)),
 	}
+	for key := range engine.routes {
+		h.turnstiles[key] = newTurnstile()
+	}
+	return h
 }
 
 var lanesByPath = func() map[string]decl.Lane {
@@ -77,17 +86,16 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case size < 0: // the API server always states a length
 		size = h.maxReview
 	}
-	if !h.budget.acquire(r.Context(), size) {
+	if !acquire(r.Context(), h.budget.pool(size), size) {
 		// The API server sends it again, but only if it could finish writing it.
 		_, _ = io.CopyN(io.Discard, r.Body, size)
-		w.Header().Set("Retry-After", "1")
-		h.refuse(w, r, http.StatusTooManyRequests, "overloaded", errors.New("too many bytes are in flight"))
+		h.shed(w, "too many bytes are in flight")
 		return
 	}
 	h.metrics.inFlight.Add(float64(size))
 	defer func() {
 		h.metrics.inFlight.Sub(float64(size))
-		h.budget.release(size)
+		h.budget.pool(size).Release(size)
 	}()
 
 	buffer := buffers.Get().(*[]byte)
@@ -96,6 +104,14 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
 		h.refuseTooLarge(w, r)
 		return
+	}
+	if len(body) > smallReview {
+		decoded := h.budget.decodedSize(body)
+		if !acquire(r.Context(), h.budget.decoded, decoded) {
+			h.shed(w, "too many large objects are being judged")
+			return
+		}
+		defer h.budget.decoded.Release(decoded)
 	}
 	var request *Request
 	if err == nil {
@@ -109,7 +125,13 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		reply(w, appendResponse(nil, denial(request, "probe", ProbeAnswer)))
 		return
 	}
-	if result := h.judge(w, r, lane, request, start); result != nil {
+	allowed := timeAllowed(r.URL.RawQuery, h.engine.app.AdmissionTimeout)
+	gate := cmp.Or(h.turnstiles[route{lane, request.Resource, request.Subresource, request.Operation}], h.unrouted)
+	if !gate.enter(r.Context(), min(budgetWait, allowed/4)) {
+		h.shed(w, "too many reviews of this kind are being judged")
+		return
+	}
+	if result := h.judge(w, r, lane, request, start.Add(allowed), gate); result != nil {
 		reply(w, appendResponse((*buffer)[len(*buffer):], result))
 		h.metrics.requests.WithLabelValues(string(lane.Phase), string(result.Outcome())).Inc()
 	}
@@ -140,9 +162,8 @@ func (h *Handler) readBody(w http.ResponseWriter, r *http.Request, buffer *[]byt
 const watchdogGrace = 200 * time.Millisecond
 
 // judge runs the engine under the request's deadline. It returns nil when a handler
-// overran so far that the watchdog has answered in its place.
-func (h *Handler) judge(w http.ResponseWriter, r *http.Request, lane decl.Lane, request *Request, start time.Time) (result *Result) {
-	deadline := start.Add(timeAllowed(r.URL.RawQuery, h.engine.app.AdmissionTimeout))
+// overran so far that the watchdog has answered in its place. Whichever comes first leaves the gate.
+func (h *Handler) judge(w http.ResponseWriter, r *http.Request, lane decl.Lane, request *Request, deadline time.Time, gate *turnstile) (result *Result) {
 	ctx, cancel := context.WithDeadline(r.Context(), deadline)
 	defer cancel()
 
@@ -150,6 +171,7 @@ func (h *Handler) judge(w http.ResponseWriter, r *http.Request, lane decl.Lane, 
 	answered.Add(1)
 	watchdog := time.AfterFunc(time.Until(deadline)+watchdogGrace, func() {
 		defer answered.Done()
+		gate.leave()
 		id := request.runningRule(h.engine.app.Name)
 		h.metrics.refused.WithLabelValues("deadline").Inc()
 		h.engine.env.Log.Error("rule ignores its deadline", "rule", id, "uid", request.UID)
@@ -158,10 +180,12 @@ func (h *Handler) judge(w http.ResponseWriter, r *http.Request, lane decl.Lane, 
 		_ = http.NewResponseController(w).Flush()
 	})
 	defer func() {
-		if !watchdog.Stop() {
-			answered.Wait()
-			result = nil
+		if watchdog.Stop() {
+			gate.leave()
+			return
 		}
+		answered.Wait()
+		result = nil
 	}()
 	return h.engine.Review(ctx, lane, request)
 }
@@ -194,6 +218,16 @@ func reply(w http.ResponseWriter, body []byte) {
 func (h *Handler) refuseTooLarge(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Connection", "close")
 	h.refuse(w, r, http.StatusRequestEntityTooLarge, "too_large", fmt.Errorf("the review is over the limit of %d bytes (--max-review-bytes)", h.maxReview))
+}
+
+// shed gives no verdict. The API server calls again while it has time, and then follows the webhook's failure policy.
+func (h *Handler) shed(w http.ResponseWriter, why string) {
+	h.metrics.refused.WithLabelValues("overloaded").Inc()
+	if now := time.Now().Unix(); h.lastShed.Swap(now) != now {
+		h.engine.env.Log.Warn("shedding reviews", "reason", why)
+	}
+	w.Header().Set("Retry-After", "1")
+	http.Error(w, why, http.StatusTooManyRequests)
 }
 
 func (h *Handler) refuse(w http.ResponseWriter, r *http.Request, code int, reason string, err error) {

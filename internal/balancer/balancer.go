@@ -29,9 +29,19 @@ type backend struct {
 // Start listens on a free loopback port until the test ends.
 func Start(t testing.TB) *Balancer {
 	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	b, err := New()
 	if err != nil {
 		t.Fatal(err)
+	}
+	t.Cleanup(b.Close)
+	return b
+}
+
+// New is Start for a caller that is not a test, and calls Close itself.
+func New() (*Balancer, error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, err
 	}
 	b := &Balancer{listener: listener}
 	go func() {
@@ -43,9 +53,11 @@ func Start(t testing.TB) *Balancer {
 			go b.forward(conn)
 		}
 	}()
-	t.Cleanup(func() { _ = listener.Close() })
-	return b
+	return b, nil
 }
+
+// Close stops listening.
+func (b *Balancer) Close() { _ = b.listener.Close() }
 
 // Port is where the balancer listens.
 func (b *Balancer) Port() int32 { return int32(b.listener.Addr().(*net.TCPAddr).Port) }

@@ -32,12 +32,14 @@ type Proxy struct {
 	seen    []Request
 	rules   []*rule
 	watches map[*watch]struct{}
+	failed  int
 }
 
 // A rule is one fault; exactly one group of fields after match is set.
 type rule struct {
 	match         Match
 	code, times   int
+	late          bool // the failure comes after the request has taken effect
 	delay         time.Duration
 	hold          bool
 	dropBookmarks bool
@@ -48,13 +50,23 @@ type rule struct {
 // upstream's credentials.
 func Start(t testing.TB, upstream *rest.Config) *Proxy {
 	t.Helper()
-	transport, err := rest.TransportFor(upstream)
+	p, err := New(upstream)
 	if err != nil {
 		t.Fatalf("faultproxy: %v", err)
 	}
+	t.Cleanup(p.Close)
+	return p
+}
+
+// New is Start for a caller that is not a test, and calls Close itself.
+func New(upstream *rest.Config) (*Proxy, error) {
+	transport, err := rest.TransportFor(upstream)
+	if err != nil {
+		return nil, err
+	}
 	target, _, err := rest.DefaultServerUrlFor(upstream)
 	if err != nil {
-		t.Fatalf("faultproxy: %v", err)
+		return nil, err
 	}
 	quiet := log.New(io.Discard, "", 0)
 	p := &Proxy{token: rand.Text(), watches: map[*watch]struct{}{}}
@@ -72,12 +84,14 @@ func Start(t testing.TB, upstream *rest.Config) *Proxy {
 	p.server.EnableHTTP2 = true
 	p.server.Config.ErrorLog = quiet
 	p.server.StartTLS()
-	t.Cleanup(func() {
-		// Close waits for open requests, so no client may slip a new watch in.
-		_ = p.server.Config.Close()
-		p.server.Close()
-	})
-	return p
+	return p, nil
+}
+
+// Close breaks every connection and stops listening.
+func (p *Proxy) Close() {
+	// The second call waits for open requests, so no client may slip a new watch in.
+	_ = p.server.Config.Close()
+	p.server.Close()
 }
 
 // Config returns a client configuration that goes through the proxy, with no rate limit.
@@ -103,6 +117,18 @@ func (p *Proxy) Count(match Match) int {
 // all of them if times is negative. A 429 carries "Retry-After: 1".
 func (p *Proxy) Fail(match Match, code, times int) (undo func()) {
 	return p.add(&rule{match: match, code: code, times: times})
+}
+
+// LoseReplies is Fail for requests that reach the API server all the same. It leaves watches alone.
+func (p *Proxy) LoseReplies(match Match, code, times int) (undo func()) {
+	return p.add(&rule{match: func(r Request) bool { return r.Verb != "watch" && match(r) }, code: code, times: times, late: true})
+}
+
+// Failed returns how many requests Fail and LoseReplies have answered.
+func (p *Proxy) Failed() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.failed
 }
 
 // Delay makes matching requests wait before they are forwarded.
@@ -188,6 +214,12 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	if failure := p.find(req, (*rule).takeFailure); failure != nil {
+		if failure.late {
+			p.forward.ServeHTTP(httptest.NewRecorder(), r)
+		}
+		p.mu.Lock()
+		p.failed++
+		p.mu.Unlock()
 		writeStatus(w, req, failure.code)
 	} else if req.Verb == "watch" {
 		p.serveWatch(w, r, req)
