@@ -33,20 +33,25 @@ func registerRules(c *pintle.Capability, s controller.Settings) {
 }
 
 // validator refuses what is invalid. What is only unsupported gets a warning here, and shows in the status.
+// So does a spec that an update leaves as it was, or else no finalizer could come off such an object.
 func validator[T api.Kind](c *pintle.Capability, s controller.Settings, kind, name string) pintle.Trigger[T] {
 	return pintle.When[T](c).IncludeSystemNamespaces().On(pintle.Create, pintle.Update).Validate(name, func(_ context.Context, r *pintle.Request[T]) error {
 		o := api.Object(*r.Object)
 		o.Kind, o.Namespace = kind, r.Namespace
 		var denials []error
 		for _, problem := range s.Object(&o) {
-			if problem.Unsupported {
+			if problem.Unsupported || keepsSpec(r) {
 				r.Warn("%s", problem)
 			} else {
-				denials = append(denials, pintle.Deny("%s", problem).Field(problem.Field))
+				denials = append(denials, pintle.Deny("%s", problem.Message).Field(problem.Field))
 			}
 		}
 		return errors.Join(denials...)
 	})
+}
+
+func keepsSpec[T api.Kind](r *pintle.Request[T]) bool {
+	return r.Operation == pintle.Update && bytes.Equal(api.Object(*r.Old()).Spec, api.Object(*r.Object).Spec)
 }
 
 // targetRights keeps an author from writing, through the controller, a kind that they may not write themselves.
@@ -59,13 +64,13 @@ func targetRights[T api.Kind](s controller.Settings) func(context.Context, *pint
 		}
 		spec, _ := s.External(raw)
 		manifest := spec.Target.Manifest
-		if manifest == nil || r.Operation == pintle.Update && bytes.Equal(api.Object(*r.Old()).Spec, api.Object(*r.Object).Spec) {
+		if manifest == nil || keepsSpec(r) {
 			return nil
 		}
 		i := slices.Index(s.TargetKinds, manifest.GroupVersionKind())
 		if i < 0 {
 			// Admitted now, it would take effect unreviewed on the day that the kind is allowed.
-			return pintle.Deny("%s: %s/%s is not among the target kinds that the operator allows", field, manifest.APIVersion, manifest.Kind).Field(field)
+			return pintle.Deny("%s/%s is not among the target kinds that the operator allows", manifest.APIVersion, manifest.Kind).Field(field)
 		}
 		verbs := []string{"create", "patch"}
 		if spec.Target.CreationPolicy == api.Owner {
@@ -79,7 +84,7 @@ func targetRights[T api.Kind](s controller.Settings) func(context.Context, *pint
 			} else if err != nil {
 				return fmt.Errorf("reviewing the author's rights: %w", err)
 			} else if !allowed {
-				return pintle.Deny("%s: %s may not %s %s", field, r.User().Username, verb, wanted.Resource).Field(field)
+				return pintle.Deny("%s may not %s %s", r.User().Username, verb, wanted.Resource).Field(field)
 			}
 		}
 		return nil

@@ -9,7 +9,6 @@ import (
 	"encoding/json"
 	"errors"
 	"regexp"
-	"time"
 )
 
 // Provider serves the stores whose spec.provider has one key.
@@ -33,8 +32,14 @@ type Scope struct {
 	Ambient bool
 }
 
+// OptionValidator is a provider whose [Writer] takes [Item.Options]. Any other is never given some.
+type OptionValidator interface {
+	// ValidateOptions checks them with no I/O, and before the store is known.
+	ValidateOptions(options json.RawMessage) error
+}
+
 // Client reads as one identity. It must be safe for concurrent use.
-// It may also be a [Finder], a [Writer], an [Issuer] or a [PropertyReader].
+// It may also be a [Finder], a [Writer] or a [PropertyReader].
 type Client interface {
 	// Check reports whether the store can be used.
 	Check(ctx context.Context) error
@@ -65,6 +70,8 @@ var (
 	ErrNotFound = errors.New("the secret does not exist")
 	// ErrNoProperty says that a property is missing. It fails the sync.
 	ErrNoProperty = errors.New("the secret has no such property")
+	// ErrTemporary marks an outage or a throttle. The call is repeated, as the store's retrySettings say.
+	ErrTemporary = errors.New("the provider is unavailable for now")
 	// ErrNotManaged refuses to overwrite a secret that was not pushed from a cluster.
 	ErrNotManaged = errors.New("the secret exists and is not marked managed-by=external-secrets")
 )
@@ -77,7 +84,7 @@ type PropertyReader interface {
 
 // Finder is a client that serves dataFrom.find.
 type Finder interface {
-	// Find returns every match by its full name, or an error, and never a part.
+	// Find returns every match by its full name, or an error, and never a part. The result is shared, as that of a read is.
 	Find(ctx context.Context, query Query) (map[string][]byte, error)
 }
 
@@ -88,12 +95,13 @@ type Query struct {
 	Tags map[string]string
 }
 
-// Writer is a client that serves PushSecret.
+// Writer is a client that serves PushSecret. Its calls for one key never overlap.
 type Writer interface {
 	// Write stores an item, unless it is stored already.
 	Write(ctx context.Context, item Item) error
-	// Remove deletes a property, or the secret for "". One that is absent is no error.
-	Remove(ctx context.Context, key, property string) error
+	// Remove deletes the item's property, or the secret if it names none. One that is absent is no error.
+	// Only Key, Property and Options are set.
+	Remove(ctx context.Context, item Item) error
 }
 
 // Item is what a PushSecret writes.
@@ -103,14 +111,9 @@ type Item struct {
 	// Whole holds the source's keys when all of it is pushed. Value is then their
 	// JSON, or nil if one of them is not text.
 	Whole map[string][]byte
-	// SourceType is the type of the source Secret.
-	SourceType string
+	// SourceType, Labels and Annotations are those of the source Secret, after its template.
+	SourceType          string
+	Labels, Annotations map[string]string
 	// Options is the spec of the entry's PushSecretMetadata, or nil.
 	Options json.RawMessage
-}
-
-// Issuer is a client that makes credentials on request, as VaultDynamicSecret needs.
-type Issuer interface {
-	// Issue takes the generator's spec. life is how long the values work, or 0 for ever.
-	Issue(ctx context.Context, spec json.RawMessage) (values map[string][]byte, life time.Duration, err error)
 }

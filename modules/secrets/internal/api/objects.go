@@ -2,8 +2,6 @@
 package api
 
 import (
-	"crypto/sha3"
-	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -135,24 +133,4 @@ func (s *Status) SetReady(ready bool, reason, message string) {
 	if now != before {
 		s.Conditions = append(slices.DeleteFunc(s.Conditions, func(c Condition) bool { return c.Type == "Ready" }), now)
 	}
-}
-
-// Hash is the digest of Go's %+v text of a value.
-func Hash[T any](value T) string {
-	sum := sha3.Sum224(fmt.Appendf(nil, "%+v", value))
-	return hex.EncodeToString(sum[:])
-}
-
-// SyncedVersion changes with an object's spec, labels and annotations.
-func SyncedVersion(meta *metav1.ObjectMeta) string {
-	return fmt.Sprintf("%d-%s", meta.Generation, Hash(struct{ annotations, labels map[string]string }{meta.Annotations, meta.Labels}))
-}
-
-// FieldManager names an ExternalSecret's writes.
-func FieldManager(name string) string {
-	const prefix, longest = "externalsecrets.external-secrets.io/", 27
-	if len(name) > longest {
-		return prefix + "sha3/" + Hash(name)
-	}
-	return prefix + name
 }

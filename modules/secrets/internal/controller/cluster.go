@@ -12,10 +12,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/pintle-dev/pintle"
 	"github.com/pintle-dev/pintle/modules/secrets/internal/api"
-	"github.com/pintle-dev/pintle/modules/secrets/internal/stores"
 )
 
 // fanOut keeps one ExternalSecret in each namespace that a ClusterExternalSecret names.
@@ -44,10 +45,7 @@ func (k *controller) fanOut(ctx context.Context, r *pintle.Run[api.ClusterExtern
 	if value, forced := o.Annotations[api.ForceSync]; forced {
 		want.Annotations[api.ForceSync] = value
 	}
-	namespaces = slices.DeleteFunc(namespaces, func(ns *corev1.Namespace) bool {
-		selects := func(s *metav1.LabelSelector) bool { return stores.Selects(s, ns.Labels) }
-		return !slices.Contains(spec.Namespaces, ns.Name) && !selects(spec.Selector) && !slices.ContainsFunc(spec.Selectors, selects)
-	})
+	namespaces = chosen(namespaces, spec)
 
 	status := &o.Status
 	status.ExternalSecretName, status.ProvisionedNamespaces, status.FailedNamespaces = want.Name, nil, nil
@@ -55,7 +53,8 @@ func (k *controller) fanOut(ctx context.Context, r *pintle.Run[api.ClusterExtern
 		status.FailedNamespaces = append(status.FailedNamespaces, api.FailedNamespace{Namespace: namespace, Reason: err.Error()})
 	}
 	for _, child := range children {
-		if child.Name != want.Name || !slices.ContainsFunc(namespaces, func(ns *corev1.Namespace) bool { return ns.Name == child.Namespace }) {
+		_, stays := slices.BinarySearchFunc(namespaces, child.Namespace, func(ns *corev1.Namespace, name string) int { return cmp.Compare(ns.Name, name) })
+		if child.Name != want.Name || !stays {
 			if err := k.editExternals.Delete(ctx, child); err != nil {
 				fail(child.Namespace, err)
 			}
@@ -76,8 +75,23 @@ func (k *controller) fanOut(ctx context.Context, r *pintle.Run[api.ClusterExtern
 		r.RequeueAfter(30 * time.Second)
 		return pintle.Wait("NamespacesFailed", "one or more namespaces failed")
 	}
-	status.SetReady(true, "", "")
+	if status.SetReady(true, "", ""); spec.RefreshTime.Value() > 0 {
+		r.RequeueAfter(max(spec.RefreshTime.Value(), time.Second))
+	}
 	return nil
+}
+
+// chosen keeps the order, which is by name.
+func chosen(namespaces []*corev1.Namespace, spec *api.ClusterExternalSpec) []*corev1.Namespace {
+	var selectors []labels.Selector
+	for _, s := range append(spec.Selectors, spec.Selector) {
+		parsed, _ := metav1.LabelSelectorAsSelector(s) // it has been validated, and nil selects nothing
+		selectors = append(selectors, parsed)
+	}
+	named := sets.New(spec.Namespaces...)
+	return slices.DeleteFunc(namespaces, func(ns *corev1.Namespace) bool {
+		return !named.Has(ns.Name) && !slices.ContainsFunc(selectors, func(s labels.Selector) bool { return s.Matches(labels.Set(ns.Labels)) })
+	})
 }
 
 var errForeignChild = errors.New("external secret already exists in namespace")

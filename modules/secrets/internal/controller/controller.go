@@ -10,10 +10,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/pintle-dev/pintle"
 	"github.com/pintle-dev/pintle/modules/secrets/internal/api"
 	"github.com/pintle-dev/pintle/modules/secrets/internal/stores"
+	"github.com/pintle-dev/pintle/modules/secrets/provider"
 )
 
 // Settings are the operator's.
@@ -27,6 +29,7 @@ type Settings struct {
 type controller struct {
 	pool         *stores.Pool
 	gate         *stores.Gate
+	outages      stores.Outages
 	memory       *memory
 	dropTracking bool
 
@@ -48,7 +51,7 @@ func Register(app *pintle.App, c *pintle.Capability, s Settings) error {
 	all := pintle.AllNamespaces()
 	writes := pintle.Permit(pintle.CreateObjects, pintle.DeleteObjects)
 	k := &controller{
-		pool: stores.NewPool(c, s.Settings), gate: stores.NewGate(s.PerStore), memory: newMemory(), dropTracking: s.DropTracking,
+		pool: stores.NewPool(c, s.Settings), gate: stores.NewGate(s.PerStore), memory: &memory{records: map[types.UID]*record{}}, dropTracking: s.DropTracking,
 		generic:   map[schema.GroupVersionKind]*targetKind{},
 		passwords: pintle.Reads[api.Password](c, all), uuids: pintle.Reads[api.UUID](c, all),
 		sshKeys: pintle.Reads[api.SSHKey](c, all), dynamics: pintle.Reads[api.VaultDynamicSecret](c, all),
@@ -74,12 +77,12 @@ func Register(app *pintle.App, c *pintle.Capability, s Settings) error {
 	}
 	c.Grant(rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"serviceaccounts/token"}, Verbs: []string{"create"}})
 
-	// A store that hangs holds PerStore workers, so there are enough for several.
-	workers, pushers, checkers := pintle.Workers(8*s.PerStore), pintle.Workers(4*s.PerStore), pintle.Workers(16)
+	// A push keeps its worker while a store hangs, so there are enough for several.
+	workers, pushers := pintle.Workers(max(16, 2*s.PerStore)), pintle.Workers(4*s.PerStore)
 	pintle.When[api.ExternalSecret](c).Reconcile("external-secret", k.syncExternal, pintle.OwnStatus(), workers)
 	pintle.When[api.ClusterExternalSecret](c).Reconcile("cluster-external-secret", k.fanOut, pintle.OwnStatus())
-	pintle.When[api.SecretStore](c).Reconcile("store", checkStore[api.SecretStore](k, api.KindStore), pintle.OwnStatus(), checkers)
-	pintle.When[api.ClusterSecretStore](c).Reconcile("cluster-store", checkStore[api.ClusterSecretStore](k, api.KindClusterStore), pintle.OwnStatus(), checkers)
+	pintle.When[api.SecretStore](c).Reconcile("store", checkStore[api.SecretStore](k, api.KindStore), pintle.OwnStatus())
+	pintle.When[api.ClusterSecretStore](c).Reconcile("cluster-store", checkStore[api.ClusterSecretStore](k, api.KindClusterStore), pintle.OwnStatus())
 	pushes := pintle.When[api.PushSecret](c)
 	pushes.Where(func(p *api.PushSecret) bool { return !deletesRemote(p) }).Reconcile("push", k.push, pintle.OwnStatus(), pushers)
 	pushes.Where(deletesRemote).Reconcile("push-and-delete", k.push, pintle.OwnStatus(), pushers).
@@ -91,13 +94,14 @@ func Register(app *pintle.App, c *pintle.Capability, s Settings) error {
 	forgetOnDelete[api.ClusterSecretStore](k, c, "cluster-store")
 	k.releaseFinalizers(c)
 	c.Go("sweep", k.sweep)
-	return errors.Join(app.Metrics().Register(k.memory), app.Metrics().Register(k.pool.Calls))
+	return errors.Join(app.Metrics().Register(newCollector(k.memory)), app.Metrics().Register(k.pool.Calls))
 }
 
 func forgetOnDelete[T api.Kind](k *controller, c *pintle.Capability, name string) {
 	pintle.When[T](c).On(pintle.Delete).Watch("forget-"+name, func(_ context.Context, e *pintle.Event[T]) error {
 		uid := api.Object(*e.Object).UID
 		k.gate.Leave(uid)
+		k.outages.Leave(uid, false)
 		k.pool.Forget(uid)
 		k.memory.forget(uid)
 		return nil
@@ -113,9 +117,24 @@ func (k *controller) sweep(ctx context.Context) error {
 			k.pool.Sweep(now.Add(-idle))
 		case <-ctx.Done():
 			k.pool.Sweep(time.Now())
+			k.outages.Clear()
 			k.memory.clear()
 			return nil
 		}
+	}
+}
+
+// ended gives up what a run held, unless it is to be woken. If the store was unavailable, the object waits for it.
+func (s *sources) ended(id types.UID, m *record, wake func(), err error) {
+	if errors.Is(err, errQueued) {
+		return
+	}
+	s.memory.endErrand(m)
+	s.gate.Leave(id)
+	if errors.Is(err, provider.ErrTemporary) {
+		s.outages.Join(id, s.lane(), wake)
+	} else {
+		s.outages.Leave(id, err == nil && s.asked)
 	}
 }
 

@@ -31,10 +31,24 @@ func (e entry) id() string {
 	return e.item.Key + "/" + e.item.Property
 }
 
-func newEntry(d api.PushData, data keys.Values, kind corev1.SecretType) (entry, error) {
+func itemOf(d api.PushData) provider.Item {
 	var metadata api.PushMetadata
-	err := provider.Decode(d.Metadata, &metadata)
-	item := provider.Item{Key: d.Match.Remote.Key, Property: d.Match.Remote.Property, Options: metadata.Spec, SourceType: string(kind)}
+	_ = json.Unmarshal(d.Metadata, &metadata) // it has been validated, or is absent
+	return provider.Item{Key: d.Match.Remote.Key, Property: d.Match.Remote.Property, Options: metadata.Spec}
+}
+
+// portable leaves out what tells of the keys that are not pushed, and the marks of the source's own ExternalSecret.
+func portable(marks map[string]string) map[string]string {
+	kept := maps.Clone(marks)
+	for _, key := range []string{corev1.LastAppliedConfigAnnotation, api.DataHash, api.ManagedLabel, api.CreatedByLabel, api.RefreshBy} {
+		delete(kept, key)
+	}
+	return kept
+}
+
+func newEntry(d api.PushData, data keys.Values, source *corev1.Secret) (_ entry, err error) {
+	item := itemOf(d)
+	item.SourceType, item.Labels, item.Annotations = string(source.Type), portable(source.Labels), portable(source.Annotations)
 	if key := d.Match.SecretKey; key != "" {
 		value, found := data[key]
 		if item.Value = append([]byte{}, value...); !found {
@@ -57,13 +71,32 @@ func converted(data keys.Values, strategy string) (keys.Values, error) {
 	return data, nil
 }
 
-// entriesOf returns what one Secret sends to one store. A key that data names is left out of dataTo.
-func entriesOf(ctx context.Context, spec *api.PushSpec, secret *corev1.Secret, store api.StoreRef, storeLabels map[string]string) (all []entry, err error) {
+// entriesOf returns what the sources send to one store. Of two for one place the later counts, so that a value does not flap.
+func entriesOf(ctx context.Context, spec *api.PushSpec, secrets []*corev1.Secret, store api.StoreRef, storeLabels map[string]string) (all []entry, err error) {
+	places := map[string]int{}
+	for _, secret := range secrets {
+		entries, err := entriesOfOne(ctx, spec, secret, store, storeLabels)
+		if err != nil {
+			return nil, err
+		}
+		for _, e := range entries {
+			if i, taken := places[e.id()]; taken {
+				all[i] = e
+			} else {
+				places[e.id()], all = len(all), append(all, e)
+			}
+		}
+	}
+	return all, nil
+}
+
+// entriesOfOne leaves a key that data names out of dataTo.
+func entriesOfOne(ctx context.Context, spec *api.PushSpec, secret *corev1.Secret, store api.StoreRef, storeLabels map[string]string) (all []entry, err error) {
 	for i, d := range spec.Data {
 		var e entry
 		data, err := converted(secret.Data, d.Conversion)
 		if err == nil {
-			e, err = newEntry(d, data, secret.Type)
+			e, err = newEntry(d, data, secret)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("spec.data[%d]: %w", i, err)
@@ -100,7 +133,7 @@ func expand(ctx context.Context, to api.PushTo, explicit []api.PushData, secret 
 	}
 	d := api.PushData{Metadata: to.Metadata, Conversion: to.Conversion}
 	if d.Match.Remote.Key = to.RemoteKey; to.RemoteKey != "" && len(data) > 0 {
-		e, err := newEntry(d, data, secret.Type)
+		e, err := newEntry(d, data, secret)
 		return []entry{e}, err
 	}
 	for _, key := range slices.Sorted(maps.Keys(data)) {
@@ -115,7 +148,7 @@ func expand(ctx context.Context, to api.PushTo, explicit []api.PushData, secret 
 		if d.Match.Remote.Key == "" {
 			return nil, fmt.Errorf("the key %q is rewritten to nothing", key)
 		}
-		e, err := newEntry(d, data, secret.Type)
+		e, err := newEntry(d, data, secret)
 		if err != nil {
 			return nil, err
 		}

@@ -12,23 +12,9 @@ import (
 
 	"github.com/pintle-dev/pintle"
 	"github.com/pintle-dev/pintle/modules/secrets/internal/api"
-	"github.com/pintle-dev/pintle/modules/secrets/internal/due"
 	"github.com/pintle-dev/pintle/modules/secrets/internal/keys"
 	"github.com/pintle-dev/pintle/modules/secrets/internal/render"
 	"github.com/pintle-dev/pintle/modules/secrets/internal/stores"
-)
-
-// cause is why a sync is needed.
-type cause string
-
-const (
-	noCause  cause = ""
-	first    cause = "it is new"
-	edited   cause = "it was edited"
-	damaged  cause = "its target is missing or was changed"
-	newInput cause = "a store, a credential or a template changed"
-	retry    cause = "the last sync failed"
-	periodic cause = "its refresh is due"
 )
 
 // A target that others keep changing is repaired repairBurst times at once, and then once in each repairEvery.
@@ -36,9 +22,6 @@ const (
 	repairBurst = 12
 	repairEvery = 5 * time.Second
 )
-
-// errQueued ends a run that will be woken in its turn.
-var errQueued = errors.New("waiting for the store")
 
 // external is one run of an ExternalSecret.
 type external struct {
@@ -49,7 +32,7 @@ type external struct {
 	record  *record
 	target  *target
 	version string
-	synced  bool // the providers were asked
+	began   time.Time // when the providers were asked, which may be in an earlier run
 }
 
 func (k *controller) syncExternal(ctx context.Context, r *pintle.Run[api.ExternalSecret]) error {
@@ -57,15 +40,11 @@ func (k *controller) syncExternal(ctx context.Context, r *pintle.Run[api.Externa
 	spec, problems := k.pool.External(o.Spec)
 	e := &external{sources: k.sourcesIn(o.Namespace), run: r, spec: spec, status: &o.Status, record: k.memory.of(o.UID), version: api.SyncedVersion(&o.ObjectMeta)}
 	err := problems.Err()
-	defer func() {
-		if !errors.Is(err, errQueued) {
-			k.gate.Leave(o.UID)
-		}
-	}()
+	defer func() { e.ended(o.UID, e.record, r.Waker(), err) }()
 	if err == nil {
 		e.addExternal(ctx, spec)
-	} else if spec.Store.Name != "" {
-		e.addStore(ctx, spec.Store) // to leave another controller's object alone
+	} else {
+		e.foreign = e.servedByAnother(ctx, spec)
 	}
 	if e.foreign {
 		k.memory.forget(o.UID)
@@ -80,8 +59,8 @@ func (k *controller) syncExternal(ctx context.Context, r *pintle.Run[api.Externa
 	}
 	k.memory.measure(e.record, func(m *measures) {
 		m.namespace, m.name, m.ready = o.Namespace, o.Name, e.status.Ready().Status
-		if e.synced || outcome != nil {
-			m.calls, m.took = m.calls+1, time.Since(start)
+		if e.asked || outcome != nil {
+			m.calls, m.took = m.calls+1, time.Since(cmp.Or(e.began, start))
 		}
 		if outcome != nil {
 			m.errors++
@@ -145,61 +124,6 @@ func (e *external) chargeRepair() {
 	e.record.repaidAt = time.Now().Add(max(0, time.Until(e.record.repaidAt)) + repairEvery)
 }
 
-func (e *external) cause(found inspection) cause {
-	policy, wasMissing := e.spec.Target.CreationPolicy, strings.HasSuffix(e.status.Ready().Reason, string(absent))
-	valid := found.intact && !wasMissing || policy == api.Orphan || policy == api.None || policy == api.Merge && !found.exists && wasMissing
-	repeatable := !e.spec.Once() && !e.spec.Generates()
-	next := e.nextRefresh(found.refreshBy)
-	switch {
-	case e.status.SyncedResourceVersion == "":
-		return first
-	case e.status.SyncedResourceVersion != e.version && !e.spec.Once():
-		return edited
-	case !valid:
-		return damaged
-	case repeatable && e.status.Ready().Status != "True":
-		return retry
-	case repeatable && e.record.inputs != "" && e.record.inputs != e.sources.version():
-		return newInput
-	case !next.IsZero() && !next.After(time.Now()):
-		e.memory.measure(e.record, func(m *measures) { m.due = next })
-		return periodic
-	}
-	return noCause
-}
-
-// nextRefresh is zero for never. A lease that runs out does not wait for a window.
-func (e *external) nextRefresh(refreshBy time.Time) time.Time {
-	if e.spec.RefreshPolicy != api.Periodic || e.spec.Once() {
-		return time.Time{}
-	}
-	seed := string(e.run.Object.UID)
-	if e.spec.Generates() {
-		seed = "" // a password is never replaced early
-	}
-	next := due.After(e.record.lastSync(e.status.RefreshTime), e.spec.RefreshInterval.Value(), seed)
-	if now := time.Now(); !next.After(now) {
-		if again, blocked := due.Blocked(e.spec.SyncWindows, now); blocked {
-			next = again
-		}
-	}
-	if !refreshBy.IsZero() && refreshBy.Before(next) {
-		next = refreshBy
-		if soonest := e.record.synced.Add(time.Second); next.Before(soonest) {
-			next = soonest
-		}
-	}
-	return next
-}
-
-func (e *external) schedule(refreshBy time.Time) {
-	next := e.nextRefresh(refreshBy)
-	if !next.IsZero() {
-		e.run.RequeueAfter(time.Until(next))
-	}
-	e.memory.measure(e.record, func(m *measures) { m.due = next })
-}
-
 // result is how a sync ended, spelled as in the reason of the Ready condition.
 type result string
 
@@ -215,17 +139,18 @@ func (e *external) sync(ctx context.Context, why cause, found inspection) error 
 	if why == first || why == periodic {
 		since = start.Add(-min(stores.ShareFor, cmp.Or(e.spec.RefreshInterval.Value()/2, stores.ShareFor)))
 	}
-	e.synced = true
-	values, err := e.retrieve(ctx, e.spec, since, func(entry string) {
-		e.run.Event("MissingProviderSecret", "%s does not exist in the provider", entry)
+	read, err := e.memory.await(ctx, e.record, e.version+e.sources.version(), e.run.Waker(), func(ctx context.Context) (retrieved, error) {
+		read, err := e.retrieve(ctx, e.spec, since)
+		read.began = start
+		return read, err
 	})
-	if err != nil {
+	if e.asked, e.began = !errors.Is(err, errQueued), read.began; err != nil {
 		return err
 	}
-	var refreshBy time.Time
-	if e.life > 0 {
-		refreshBy = start.Add(e.life * 2 / 3)
+	for _, entry := range read.missing {
+		e.run.Event("MissingProviderSecret", "%s does not exist in the provider", entry)
 	}
+	values, refreshBy := read.values, read.refreshBy
 	ended, err := e.apply(ctx, values, why, found, refreshBy)
 	if err != nil {
 		return err
@@ -260,7 +185,7 @@ func (e *external) apply(ctx context.Context, values keys.Values, why cause, fou
 		return absent, nil
 	}
 	// Some functions give another result each time, so the same inputs are not rendered again.
-	from := api.Hash(fmt.Sprint(e.version, e.versions, refreshBy, values))
+	from := api.Hash(fmt.Sprint(e.version, e.versions, refreshBy, api.HashData(values)))
 	if found.intact && e.record.rendered == from {
 		return written, nil
 	}

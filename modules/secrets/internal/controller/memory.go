@@ -4,7 +4,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -24,7 +23,12 @@ type record struct {
 	// repaidAt is when the recent repairs of the target will have been forgiven.
 	repaidAt time.Time
 
-	measures // guarded by memory.mu
+	// leaseDue is when a PushSecret's issued credentials must be replaced.
+	leaseDue time.Time
+
+	// These are guarded by memory.mu.
+	errand *errand
+	measures
 }
 
 type measures struct {
@@ -48,27 +52,10 @@ func (m *record) lastSync(recorded *metav1.Time) time.Time {
 	return recorded.Time
 }
 
-// memory holds the records, and makes the metrics of ExternalSecrets from them when it is scraped.
+// memory holds the records.
 type memory struct {
 	mu      sync.Mutex
 	records map[types.UID]*record
-
-	calls, errors, condition, duration, overdue, lateness *prometheus.Desc
-}
-
-func newMemory() *memory {
-	desc := func(name, help string, labels ...string) *prometheus.Desc {
-		return prometheus.NewDesc("externalsecret_"+name, help, labels, nil)
-	}
-	return &memory{
-		records:   map[types.UID]*record{},
-		calls:     desc("sync_calls_total", "Syncs that were tried.", "namespace", "name"),
-		errors:    desc("sync_calls_error", "Syncs that failed.", "namespace", "name"),
-		condition: desc("status_condition", "1 for the status that the condition has.", "namespace", "name", "condition", "status"),
-		duration:  desc("reconcile_duration", "Nanoseconds that the last sync took.", "namespace", "name"),
-		overdue:   desc("refresh_overdue", "ExternalSecrets whose refresh is over 10 seconds late."),
-		lateness:  desc("refresh_overdue_seconds", "How late the latest refresh is."),
-	}
 }
 
 func (all *memory) of(uid types.UID) *record {
@@ -89,49 +76,17 @@ func (all *memory) measure(m *record, change func(*measures)) {
 func (all *memory) forget(uid types.UID) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	delete(all.records, uid)
+	if m := all.records[uid]; m != nil {
+		m.dropErrand()
+		delete(all.records, uid)
+	}
 }
 
 func (all *memory) clear() {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	clear(all.records)
-}
-
-func (all *memory) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{all.calls, all.errors, all.condition, all.duration, all.overdue, all.lateness} {
-		out <- desc
-	}
-}
-
-func (all *memory) Collect(out chan<- prometheus.Metric) {
-	// By name, since the record of a deleted object can outlast the making of its successor.
-	byName := map[types.NamespacedName]measures{}
-	all.mu.Lock()
 	for _, m := range all.records {
-		if m.name != "" {
-			byName[types.NamespacedName{Namespace: m.namespace, Name: m.name}] = m.measures
-		}
+		m.dropErrand()
 	}
-	all.mu.Unlock()
-	var overdue, lateness float64
-	for _, m := range byName {
-		out <- prometheus.MustNewConstMetric(all.calls, prometheus.CounterValue, float64(m.calls), m.namespace, m.name)
-		out <- prometheus.MustNewConstMetric(all.errors, prometheus.CounterValue, float64(m.errors), m.namespace, m.name)
-		out <- prometheus.MustNewConstMetric(all.duration, prometheus.GaugeValue, float64(m.took), m.namespace, m.name)
-		for _, status := range []string{"True", "False"} {
-			var has float64
-			if m.ready == status {
-				has = 1
-			}
-			out <- prometheus.MustNewConstMetric(all.condition, prometheus.GaugeValue, has, m.namespace, m.name, "Ready", status)
-		}
-		if late := time.Since(m.due).Seconds(); !m.due.IsZero() {
-			if lateness = max(lateness, late); late > 10 {
-				overdue++
-			}
-		}
-	}
-	out <- prometheus.MustNewConstMetric(all.overdue, prometheus.GaugeValue, overdue)
-	out <- prometheus.MustNewConstMetric(all.lateness, prometheus.GaugeValue, lateness)
+	clear(all.records)
 }

@@ -3,32 +3,22 @@ package controller
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/pintle-dev/pintle"
 	"github.com/pintle-dev/pintle/modules/secrets/internal/api"
 	"github.com/pintle-dev/pintle/modules/secrets/internal/due"
 	"github.com/pintle-dev/pintle/modules/secrets/internal/render"
 	"github.com/pintle-dev/pintle/modules/secrets/internal/stores"
-	"github.com/pintle-dev/pintle/modules/secrets/provider"
 )
-
-// ledger is what has been pushed, by store and then by remote key.
-type ledger = map[string]map[string]api.PushData
-
-func deletesRemote(p *api.PushSecret) bool {
-	var spec struct{ DeletionPolicy string }
-	return json.Unmarshal(p.Spec, &spec) == nil && spec.DeletionPolicy == api.Delete
-}
 
 // pusher is one run of a PushSecret.
 type pusher struct {
@@ -38,8 +28,11 @@ type pusher struct {
 	status *api.Status
 	// stores has the labels of each store that is pushed to.
 	stores     map[api.StoreRef]map[string]string
+	theirs     []string // the stores that it names and another controller serves
 	secrets    []string
 	sourceGone error
+	// issued has the lease of what a generator made.
+	issued retrieved
 }
 
 func (k *controller) push(ctx context.Context, r *pintle.Run[api.PushSecret]) error {
@@ -50,11 +43,7 @@ func (k *controller) push(ctx context.Context, r *pintle.Run[api.PushSecret]) er
 	spec, problems := k.pool.Push(o.Spec)
 	p := &pusher{sources: k.sourcesIn(o.Namespace), run: r, spec: spec, status: &o.Status, stores: map[api.StoreRef]map[string]string{}}
 	err := problems.Err()
-	defer func() {
-		if !errors.Is(err, errQueued) {
-			k.gate.Leave(o.UID)
-		}
-	}()
+	defer func() { p.ended(o.UID, m, r.Waker(), err) }()
 	if err == nil {
 		err = p.reconcile(ctx, m)
 	}
@@ -77,7 +66,13 @@ func (p *pusher) reconcile(ctx context.Context, m *record) error {
 	if generates {
 		seed = ""
 	}
-	next := func() time.Duration { return time.Until(due.After(m.lastSync(p.status.RefreshTime), interval, seed)) }
+	next := func() time.Duration {
+		at := due.After(m.lastSync(p.status.RefreshTime), interval, seed)
+		if !m.leaseDue.IsZero() && m.leaseDue.Before(at) {
+			at = m.leaseDue
+		}
+		return time.Until(at)
+	}
 	changed := p.status.SyncedResourceVersion != version || !generates && m.inputs != "" && m.inputs != p.version()
 	if changed || p.status.Ready().Status != "True" || p.sourceGone != nil || interval > 0 && next() <= 0 {
 		if err := cmp.Or(p.broken, p.notReady); err != nil || p.pending {
@@ -86,10 +81,11 @@ func (p *pusher) reconcile(ctx context.Context, m *record) error {
 		if !p.gate.Enter(o.UID, p.lane(), changed && m.failures == 0, p.run.Waker()) {
 			return errQueued
 		}
+		p.asked = true
 		if err := p.sync(ctx); err != nil {
 			return err
 		}
-		m.synced = time.Now()
+		m.synced, m.leaseDue = time.Now(), p.issued.refreshBy
 		p.status.RefreshTime, p.status.SyncedResourceVersion = new(metav1.NewTime(m.synced)), version
 		p.status.SetReady(true, "Synced", "PushSecret synced successfully")
 	}
@@ -116,8 +112,12 @@ func (p *pusher) gather(ctx context.Context) {
 		p.fail(errors.New("spec.secretStoreRefs selects no store"))
 	}
 	for _, ref := range p.sortedStores() {
-		p.addStore(ctx, ref)
+		if p.addStore(ctx, ref); p.foreign {
+			delete(p.stores, ref)
+			p.theirs, p.foreign = append(p.theirs, ref.String()), false
+		}
 	}
+	p.foreign = len(p.stores) == 0 && len(p.theirs) > 0
 	p.addTemplate(ctx, p.spec.Template)
 	switch secret := p.spec.Selector.Secret; {
 	case secret == nil:
@@ -157,8 +157,9 @@ func (p *pusher) sortedStores() []api.StoreRef {
 
 func (p *pusher) read(ctx context.Context) (all []*corev1.Secret, err error) {
 	if ref := p.spec.Selector.Generator; ref != nil {
-		values, _, err := p.generators[*ref](ctx)
-		if err != nil {
+		began := time.Now()
+		values, life, err := p.generators[*ref](ctx)
+		if p.issued.lease(began, life); err != nil {
 			return nil, err
 		}
 		all = append(all, &corev1.Secret{Data: values})
@@ -177,6 +178,7 @@ func (p *pusher) read(ctx context.Context) (all []*corev1.Secret, err error) {
 				return nil, err
 			}
 			secret.Data, secret.Type = content.Data, cmp.Or(corev1.SecretType(t.Type), secret.Type)
+			secret.Labels, secret.Annotations = labels.Merge(secret.Labels, content.Labels), labels.Merge(secret.Annotations, content.Annotations)
 		}
 	}
 	return all, nil
@@ -192,126 +194,20 @@ func (p *pusher) sync(ctx context.Context) error {
 	}
 	wanted := ledger{}
 	for _, ref := range p.sortedStores() {
+		entries, err := entriesOf(ctx, p.spec, secrets, ref, p.stores[ref])
+		if err != nil {
+			return err
+		}
 		wanted[ref.String()] = map[string]api.PushData{}
-		for _, secret := range secrets {
-			entries, err := entriesOf(ctx, p.spec, secret, ref, p.stores[ref])
-			if err != nil {
-				return err
+		for _, e := range entries {
+			if err := p.write(ctx, ref, e); err != nil {
+				return fmt.Errorf("pushing %q to the %s: %w", e.id(), ref, err)
 			}
-			for _, e := range entries {
-				if err := p.write(ctx, ref, e); err != nil {
-					return fmt.Errorf("pushing %q to the %s: %w", e.id(), ref, err)
-				}
-				wanted[ref.String()][e.id()] = e.PushData
-			}
+			wanted[ref.String()][e.id()] = e.PushData
 		}
 	}
-	if err := p.withdraw(ctx, wanted, func(error) bool { return false }); err != nil {
+	if err := p.withdraw(ctx, wanted, func(error) bool { return false }); err != nil && !errors.Is(err, errForeign) {
 		return err
 	}
 	return p.sourceGone
-}
-
-func (p *pusher) writer(ref api.StoreRef) (*stores.Session, provider.Writer, error) {
-	session := p.sessions[ref]
-	writer, writes := session.Client.(provider.Writer)
-	if !writes {
-		return nil, nil, &provider.UnsupportedError{Field: "a push, with this provider,"}
-	}
-	return session, writer, nil
-}
-
-func (p *pusher) write(ctx context.Context, ref api.StoreRef, e entry) error {
-	session, writer, err := p.writer(ref)
-	if err != nil {
-		return err
-	}
-	if p.spec.UpdatePolicy == "IfNotExists" {
-		secret, err := session.Read(ctx, provider.Ref{Key: e.item.Key, Property: e.item.Property}, time.Now())
-		if err == nil {
-			_, err = secret.Value(e.item.Property)
-		}
-		// What was there before is not entered in the ledger, so it is never deleted.
-		if !errors.Is(err, provider.ErrNotFound) && !errors.Is(err, provider.ErrNoProperty) {
-			return err
-		}
-	}
-	defer session.Changed()
-	if err := session.Count("Write", writer.Write(ctx, e.item)); err != nil {
-		return err
-	}
-	if p.status.SyncedPushSecrets == nil {
-		p.status.SyncedPushSecrets = ledger{}
-	}
-	if p.status.SyncedPushSecrets[ref.String()] == nil {
-		p.status.SyncedPushSecrets[ref.String()] = map[string]api.PushData{}
-	}
-	p.status.SyncedPushSecrets[ref.String()][e.id()] = e.PushData
-	return nil
-}
-
-// withdraw strikes from the ledger what is not wanted, and under the policy Delete removes it
-// first. An entry whose store cannot be opened stays, unless hopeless says otherwise.
-func (p *pusher) withdraw(ctx context.Context, wanted ledger, hopeless func(error) bool) error {
-	for _, store := range slices.Sorted(maps.Keys(p.status.SyncedPushSecrets)) {
-		pushed := p.status.SyncedPushSecrets[store]
-		for id, data := range pushed {
-			if _, stays := wanted[store][id]; stays {
-				continue
-			}
-			remote := data.Match.Remote
-			// A whole secret that gives way to its properties, or the reverse, has just been written.
-			overlaps := slices.ContainsFunc(slices.Collect(maps.Values(wanted[store])), func(other api.PushData) bool {
-				return other.Match.Remote.Key == remote.Key && (remote.Property == "" || other.Match.Remote.Property == "")
-			})
-			if p.spec.DeletionPolicy == api.Delete && !overlaps {
-				if err := p.remove(ctx, store, remote.Key, remote.Property); hopeless(err) {
-					p.run.Warning("Errored", "%q is left in the %s: %s", id, store, err)
-				} else if err != nil {
-					return fmt.Errorf("removing %q from the %s: %w", id, store, err)
-				}
-			}
-			delete(pushed, id)
-		}
-		if len(pushed) == 0 {
-			delete(p.status.SyncedPushSecrets, store)
-		}
-	}
-	return nil
-}
-
-var errForeign = errors.New("the store is another controller's")
-
-func (p *pusher) remove(ctx context.Context, store, key, property string) error {
-	kind, name, _ := strings.Cut(store, "/")
-	ref := api.StoreRef{Kind: kind, Name: name}
-	if p.sessions[ref] == nil {
-		delete(p.sessions, ref)
-		p.broken = nil
-		if p.addStore(ctx, ref); p.sessions[ref] == nil {
-			return cmp.Or(p.broken, errForeign)
-		}
-	}
-	session, writer, err := p.writer(ref)
-	if err != nil {
-		return err
-	}
-	defer session.Changed()
-	return session.Count("Remove", writer.Remove(ctx, key, property))
-}
-
-// unpush lets go when a store or its credentials are gone, since otherwise a namespace could never be deleted.
-func (k *controller) unpush(ctx context.Context, r *pintle.Run[api.PushSecret]) error {
-	o := r.Object
-	if !deletesRemote(o) {
-		return nil
-	}
-	p := &pusher{sources: k.sourcesIn(o.Namespace), run: r, spec: &api.PushSpec{DeletionPolicy: api.Delete}, status: &o.Status}
-	err := p.withdraw(ctx, nil, func(err error) bool { return errors.Is(err, stores.ErrMissing) })
-	if errors.Is(err, errForeign) {
-		return pintle.Wait("Foreign", "%s", err)
-	} else if err != nil {
-		o.Status.SetReady(false, "Errored", err.Error())
-	}
-	return err
 }

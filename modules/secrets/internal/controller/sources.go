@@ -3,10 +3,7 @@ package controller
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"maps"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -17,7 +14,6 @@ import (
 	"github.com/pintle-dev/pintle/modules/secrets/internal/render"
 	"github.com/pintle-dev/pintle/modules/secrets/internal/stores"
 	"github.com/pintle-dev/pintle/modules/secrets/internal/validate"
-	"github.com/pintle-dev/pintle/modules/secrets/provider"
 )
 
 // sources is all that one sync draws on, bound to one namespace. Gathering
@@ -34,9 +30,7 @@ type sources struct {
 	pending  bool  // a store has not been checked yet
 	broken   error // the first part that cannot be used
 	notReady error
-
-	// life is the shortest among the credentials that were issued, or 0.
-	life time.Duration
+	asked    bool // the providers have answered, or failed to
 }
 
 type generator func(context.Context) (keys.Values, time.Duration, error)
@@ -75,7 +69,9 @@ func (s *sources) addStore(ctx context.Context, ref api.StoreRef) {
 		s.fail(err)
 		return
 	}
-	s.sessions[ref] = s.open(ctx, store)
+	if s.sessions[ref] = s.open(ctx, store); s.pool.Foreign(store) {
+		return
+	}
 	if ready := store.Status.Ready(); ready.Status == "" {
 		s.pending = true
 	} else if ready.Status != "True" {
@@ -118,12 +114,8 @@ func (s *sources) addGenerator(ctx context.Context, ref api.GeneratorRef) {
 			values, err := generate.SSHKey(spec)
 			return values, 0, err
 		}
-		issuer, issues := session.Client.(provider.Issuer)
-		if !issues {
-			return nil, 0, &provider.UnsupportedError{Field: ref.Kind}
-		}
-		values, life, err := issuer.Issue(ctx, o.Spec)
-		return values, life, session.Count("Issue", err)
+		spec, _ := s.pool.Dynamic(o)
+		return session.Issue(ctx, spec)
 	}
 }
 
@@ -162,100 +154,27 @@ func (s *sources) Secret(ctx context.Context, name string) (map[string]string, e
 }
 
 func (s *sources) addExternal(ctx context.Context, spec *api.ExternalSpec) {
-	for _, from := range spec.DataFrom {
-		if from.Source.Generator != nil {
-			s.addGenerator(ctx, *from.Source.Generator)
+	for _, source := range spec.Sources() {
+		if source.Generator != nil {
+			s.addGenerator(ctx, *source.Generator)
 		} else {
-			s.addStore(ctx, spec.StoreOf(from.Source))
+			s.addStore(ctx, spec.StoreOf(source))
 		}
-	}
-	for _, d := range spec.Data {
-		s.addStore(ctx, spec.StoreOf(d.Source))
 	}
 	s.addTemplate(ctx, spec.Target.Template)
 }
 
-// maxRetrieved bounds all that one ExternalSecret reads.
-const maxRetrieved = 8 << 20
-
-// retrieve returns every value, or an error. It shares reads that started after since,
-// and tells missing of each entry that the deletion policy lets it skip.
-func (s *sources) retrieve(ctx context.Context, spec *api.ExternalSpec, since time.Time, missing func(entry string)) (keys.Values, error) {
-	all, size := keys.Values{}, 0
-	add := func(entry string, values keys.Values, err error) error {
-		if errors.Is(err, provider.ErrNotFound) && spec.Target.DeletionPolicy != api.Retain {
-			missing(entry)
-			return nil
+// servedByAnother takes a spec that need not be valid, and opens no store.
+func (s *sources) servedByAnother(ctx context.Context, spec *api.ExternalSpec) bool {
+	return slices.ContainsFunc(spec.Sources(), func(source api.Source) bool {
+		if ref := source.Generator; ref != nil {
+			if ref.Kind != "VaultDynamicSecret" {
+				return false
+			}
+			o, err := stores.Get(ctx, s.dynamics, ref.Kind, s.namespace, ref.Name)
+			return err == nil && s.pool.Foreign(s.pool.Parse(o))
 		}
-		for _, value := range values {
-			size += len(value)
-		}
-		if err == nil && size > maxRetrieved {
-			err = fmt.Errorf("the values are over the limit of %d MiB", maxRetrieved>>20)
-		}
-		if err != nil {
-			return fmt.Errorf("%s: %w", entry, err)
-		}
-		maps.Copy(all, values)
-		return nil
-	}
-	for i, from := range spec.DataFrom {
-		entry := fmt.Sprintf("spec.dataFrom[%d]", i)
-		if from.Extract != nil {
-			entry += fmt.Sprintf(" (key %q)", from.Extract.Key)
-		}
-		values, strategies, err := s.many(ctx, s.sessions[spec.StoreOf(from.Source)], from, since)
-		if err == nil {
-			values, err = keys.Prepare(ctx, values, from.Rewrite, strategies)
-		}
-		if err := add(entry, values, err); err != nil {
-			return nil, err
-		}
-	}
-	for i, d := range spec.Data {
-		var value []byte
-		secret, err := s.sessions[spec.StoreOf(d.Source)].Read(ctx, refOf(&d.Remote), since)
-		if err == nil {
-			value, err = secret.Value(d.Remote.Property)
-		}
-		if err == nil {
-			value, err = keys.Decode(value, &d.Remote.Strategies)
-		}
-		if err := add(fmt.Sprintf("spec.data[%d] (key %q)", i, d.Remote.Key), keys.Values{d.SecretKey: value}, err); err != nil {
-			return nil, err
-		}
-	}
-	return all, nil
-}
-
-func refOf(r *api.RemoteRef) provider.Ref {
-	return provider.Ref{Key: r.Key, Version: r.Version, Property: r.Property, Metadata: r.MetadataPolicy == "Fetch"}
-}
-
-func (s *sources) many(ctx context.Context, session *stores.Session, from api.DataFrom, since time.Time) (keys.Values, *api.Strategies, error) {
-	switch {
-	case from.Extract != nil:
-		secret, err := session.Read(ctx, refOf(from.Extract), since)
-		if err != nil {
-			return nil, nil, err
-		}
-		values, err := secret.Map(from.Extract.Property)
-		return values, &from.Extract.Strategies, err
-	case from.Find != nil:
-		finder, finds := session.Client.(provider.Finder)
-		if !finds {
-			return nil, nil, &provider.UnsupportedError{Field: "find, with this provider,"}
-		}
-		query := provider.Query{Path: from.Find.Path, Tags: from.Find.Tags}
-		if from.Find.Name != nil {
-			query.Name = regexp.MustCompile(from.Find.Name.Regexp)
-		}
-		values, err := finder.Find(ctx, query)
-		return values, &from.Find.Strategies, session.Count("Find", err)
-	}
-	values, life, err := s.generators[*from.Source.Generator](ctx)
-	if life > 0 && (s.life == 0 || life < s.life) {
-		s.life = life
-	}
-	return values, nil, err
+		store, err := s.pool.Find(ctx, spec.StoreOf(source), s.namespace)
+		return err == nil && s.pool.Foreign(store)
+	})
 }

@@ -10,7 +10,6 @@ import (
 	"github.com/pintle-dev/pintle"
 	"github.com/pintle-dev/pintle/modules/secrets/internal/api"
 	"github.com/pintle-dev/pintle/modules/secrets/internal/stores"
-	"github.com/pintle-dev/pintle/modules/secrets/provider"
 )
 
 func checkStore[T api.Kind](k *controller, kind string) func(context.Context, *pintle.Run[T]) error {
@@ -30,14 +29,18 @@ func checkStore[T api.Kind](k *controller, kind string) func(context.Context, *p
 		}
 		if err == nil {
 			o.Status.Capabilities = "ReadOnly"
-			if _, writes := session.Client.(provider.Writer); writes {
+			if session.Writes() {
 				o.Status.Capabilities = "ReadWrite"
 			}
-			err = session.Count("Check", session.Client.Check(ctx))
+			_, err = k.memory.await(ctx, m, session.Version, r.Waker(), func(ctx context.Context) (retrieved, error) { return retrieved{}, session.Check(ctx) })
 		}
+		if errors.Is(err, errQueued) {
+			return nil
+		}
+		k.memory.endErrand(m)
 		if err != nil {
 			// All of the store's secrets wait for it, so its backoff stays short.
-			r.RequeueAfter(30 * time.Second)
+			r.RequeueAfter(15 * time.Second)
 			return failed(ctx, r, &o.Status, m, "InvalidProviderConfig", "InvalidProviderConfig", err)
 		}
 		m.failures = 0

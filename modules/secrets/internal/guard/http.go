@@ -1,4 +1,4 @@
-// Package guard puts limits on providers' HTTP calls, and keeps replies and URLs out of their errors.
+// Package guard limits and repeats providers' HTTP calls, and keeps replies and URLs out of their errors.
 package guard
 
 import (
@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -22,9 +21,12 @@ import (
 
 // Limits on one call.
 const (
-	MaxReply       = 4 << 20
-	DefaultTimeout = 30 * time.Second
+	maxReply       = 4 << 20
+	defaultTimeout = 30 * time.Second
 )
+
+// ErrTooLarge refuses a reply.
+var ErrTooLarge error = refusal(fmt.Sprintf("the reply is over the limit of %d MiB", maxReply>>20))
 
 // Network is the operator's rules for providers' calls.
 type Network struct {
@@ -34,11 +36,6 @@ type Network struct {
 	Dial    func(ctx context.Context, network, address string) (net.Conn, error)
 }
 
-// refusal is an error whose text is known to be safe to show.
-type refusal string
-
-func (r refusal) Error() string { return string(r) }
-
 // Client returns a client that keeps the rules.
 func (n Network) Client(config *tls.Config) *http.Client {
 	dial := n.Dial
@@ -46,7 +43,7 @@ func (n Network) Client(config *tls.Config) *http.Client {
 		dial = (&net.Dialer{Control: func(_, address string, _ syscall.RawConn) error { return checkAddress(address) }}).DialContext
 	}
 	return &http.Client{
-		Timeout:       cmp.Or(n.Timeout, DefaultTimeout),
+		Timeout:       cmp.Or(n.Timeout, defaultTimeout),
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		Transport: &transport{hosts: n.Hosts, Transport: &http.Transport{
 			Proxy: http.ProxyFromEnvironment, DialContext: dial, TLSClientConfig: config, ForceAttemptHTTP2: true,
@@ -85,63 +82,35 @@ func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	defer reply.Body.Close()
-	body, err := io.ReadAll(io.LimitReader(reply.Body, MaxReply+1))
+	body, err := io.ReadAll(io.LimitReader(reply.Body, maxReply+1))
 	if err != nil {
 		return nil, err
 	}
-	if len(body) > MaxReply {
-		return nil, refusal(fmt.Sprintf("the reply is over the limit of %d MiB", MaxReply>>20))
+	if len(body) > maxReply {
+		return nil, ErrTooLarge
 	}
 	reply.Body = io.NopCloser(bytes.NewReader(body))
 	return reply, nil
 }
 
-// Explain says why a call failed. It quotes neither the URL, which may hold a credential, nor the reply.
-func Explain(err error) error {
-	if safe, ok := errors.AsType[refusal](err); ok {
-		return safe
-	}
-	if timeout, ok := errors.AsType[net.Error](err); ok && timeout.Timeout() || errors.Is(err, context.DeadlineExceeded) {
-		return refusal("no reply within the time limit")
-	}
-	if _, ok := errors.AsType[*net.DNSError](err); ok {
-		return refusal("the server's name does not resolve")
-	}
-	if errno, ok := errors.AsType[syscall.Errno](err); ok {
-		return errno
-	}
-	if untrusted, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return untrusted
-	}
-	if errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF) {
-		return refusal("the reply was cut short")
-	}
-	return refusal("the connection failed, or the request or reply was malformed")
-}
-
-// Call makes one request, and returns the reply with its body.
-func Call(ctx context.Context, client *http.Client, method, address string, header http.Header, body []byte) (*http.Response, []byte, error) {
-	request, err := http.NewRequestWithContext(ctx, method, address, bytes.NewReader(body))
-	if err != nil {
-		return nil, nil, refusal("the method or the URL is not valid")
-	}
-	request.Header = header
-	reply, err := client.Do(request)
-	if err != nil {
-		return nil, nil, Explain(err)
-	}
-	defer reply.Body.Close()
-	if body, err = io.ReadAll(reply.Body); err != nil {
-		return nil, nil, Explain(err)
-	}
-	return reply, body, nil
-}
-
-// StatusError is an HTTP status that was not expected.
-type StatusError int
-
-func (s StatusError) Error() string {
-	return fmt.Sprintf("the server answered %d %s", int(s), http.StatusText(int(s)))
+// Call makes a request, and returns the reply with its body. It repeats one that fails for now, as [Retry] does.
+func Call(ctx context.Context, client *http.Client, method, address string, header http.Header, body []byte) (reply *http.Response, text []byte, err error) {
+	err = Retry(ctx, func() error {
+		request, err := http.NewRequestWithContext(ctx, method, address, bytes.NewReader(body))
+		if err != nil {
+			return refusal("the method or the URL is not valid")
+		}
+		request.Header = header
+		if reply, err = client.Do(request); err != nil {
+			return Explain(err)
+		}
+		defer reply.Body.Close()
+		if text, err = io.ReadAll(reply.Body); err != nil {
+			return Explain(err)
+		}
+		return busy(reply)
+	})
+	return reply, text, err
 }
 
 // CheckURL accepts an absolute HTTP or HTTPS URL.

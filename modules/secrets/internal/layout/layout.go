@@ -66,7 +66,7 @@ func (t Target) DigestOf(o *object, keys []string) string {
 			data[key], _ = base64.StdEncoding.DecodeString(text) // the API server stores nothing else
 		}
 	}
-	return api.Hash(data)
+	return api.HashData(data)
 }
 
 // Stamped reports whether the object has the managed label, and the hash of what it holds.

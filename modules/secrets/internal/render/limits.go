@@ -1,6 +1,7 @@
 package render
 
 import (
+	"cmp"
 	"math"
 	"reflect"
 	"regexp"
@@ -69,9 +70,11 @@ func sizeOf(v reflect.Value, depth int) int {
 
 var number = regexp.MustCompile(`\d+|\*`)
 
-// growth bounds the result of each function that can make far more than it is given.
+// element is the size of one member of a list.
+const element = 16
+
+// growth bounds the result, or the work, of each function that can make far more than it is given.
 func growth(name string, args []reflect.Value) float64 {
-	const element = 16
 	n := func(i int) float64 { return math.Abs(float64(args[i].Int())) }
 	text := func(i int) string { return args[i].String() }
 	length := func(i int) float64 { return float64(args[i].Len()) }
@@ -98,20 +101,39 @@ func growth(name string, args []reflect.Value) float64 {
 		return length(0) * float64(sizeOf(args[1], 0)) / 8
 	case "split", "splitList":
 		return float64(strings.Count(text(1), text(0))) * element
+	case "splitn":
+		return min(float64(strings.Count(text(2), text(0))), cmp.Or(max(float64(args[1].Int()), 0), math.Inf(1))) * element
+	case "regexSplit", "mustRegexSplit", "regexFindAll", "mustRegexFindAll":
+		return matchesOf(text(0), text(1)) * element
+	case "uniq", "mustUniq": // these compare each with each, and cannot be interrupted
+		return math.Pow(elementsIn(args[0]), 2) / 4
+	case "without", "mustWithout":
+		return elementsIn(args[0]) * length(1) / 4
 	case "regexReplaceAll", "mustRegexReplaceAll", "regexReplaceAllLiteral", "mustRegexReplaceAllLiteral":
-		pattern, err := regexp.Compile(text(0))
-		if err != nil {
-			return 0
-		}
-		matches := len(pattern.FindAllStringIndex(text(1), maxValue/element))
-		if matches == maxValue/element {
-			return math.Inf(1)
-		}
-		return float64(matches)*length(2) + float64(strings.Count(text(2), "$"))*length(1)
+		return matchesOf(text(0), text(1))*max(1, length(2)) + float64(strings.Count(text(2), "$"))*length(1)
 	case "printf":
 		return printfGrowth(text(0), float64(sizeOf(args[1], 0)))
 	}
 	return 0
+}
+
+// matchesOf is infinite for more than a result may hold.
+func matchesOf(expression, text string) float64 {
+	pattern, err := regexp.Compile(expression)
+	if err != nil {
+		return 0
+	}
+	if n := len(pattern.FindAllStringIndex(text, maxValue/element)); n < maxValue/element {
+		return float64(n)
+	}
+	return math.Inf(1)
+}
+
+func elementsIn(list reflect.Value) float64 {
+	if list.Kind() != reflect.Slice {
+		return 0
+	}
+	return float64(list.Len())
 }
 
 var verb = regexp.MustCompile(`%[^a-zA-Z%]*`)

@@ -6,14 +6,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"regexp"
+	"maps"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -98,7 +97,7 @@ func (p *Pool) Parse(o *api.Object) *Store {
 		} else {
 			var spec *api.DynamicSpec
 			spec, problems = p.Dynamic(o)
-			e.Spec = &api.StoreSpec{Controller: spec.Controller, Provider: map[string]json.RawMessage{"vault": spec.Provider}}
+			e.Spec = &api.StoreSpec{Controller: spec.Controller, RetrySettings: spec.RetrySettings, Provider: map[string]json.RawMessage{"vault": spec.Provider}}
 		}
 		e.Invalid = problems.Err()
 		for name, config := range e.Spec.Provider {
@@ -155,39 +154,6 @@ func explain(kind, name string, err error) error {
 	return fmt.Errorf("reading the %s %s: %w", kind, name, err)
 }
 
-// admit checks a ClusterSecretStore's conditions.
-func (p *Pool) admit(ctx context.Context, s *Store, namespace string) error {
-	conditions := s.entry.Spec.Conditions
-	if len(conditions) == 0 || s.Kind != api.KindClusterStore || namespace == "" {
-		return nil
-	}
-	matches := func(pattern string) bool {
-		ok, _ := regexp.MatchString(pattern, namespace)
-		return ok
-	}
-	for _, c := range conditions {
-		if slices.Contains(c.Namespaces, namespace) || slices.ContainsFunc(c.Regexes, matches) {
-			return nil
-		}
-		if c.Selector != nil {
-			ns, err := p.Namespaces.Get(ctx, "", namespace)
-			if err != nil {
-				return explain("Namespace", namespace, err)
-			}
-			if Selects(c.Selector, ns.Labels) {
-				return nil
-			}
-		}
-	}
-	return fmt.Errorf("its conditions do not admit the namespace %s", namespace)
-}
-
-// Selects is false for a selector that is nil or not valid.
-func Selects(selector *metav1.LabelSelector, have map[string]string) bool {
-	parsed, err := metav1.LabelSelectorAsSelector(selector)
-	return err == nil && parsed.Matches(labels.Set(have))
-}
-
 // Session returns the store's client for a namespace, or for none when the store itself is checked.
 // It calls no provider, and makes the calling reconcile depend on the store's credentials.
 func (p *Pool) Session(ctx context.Context, s *Store, namespace string) (*Session, error) {
@@ -202,6 +168,7 @@ func (p *Pool) Session(ctx context.Context, s *Store, namespace string) (*Sessio
 	for _, key := range []string{"", namespace} {
 		if session := s.sessions[key]; session != nil {
 			if p.unchanged(ctx, session.inputs) {
+				session.used = time.Now()
 				return session, nil
 			}
 			delete(s.sessions, key)
@@ -215,9 +182,10 @@ func (p *Pool) Session(ctx context.Context, s *Store, namespace string) (*Sessio
 	if r.closed = true; err != nil {
 		return nil, err
 	}
+	retry := s.entry.Spec.RetrySettings
 	session := &Session{
-		Client: client, Version: api.Hash(fmt.Sprint(s.UID, s.Generation, r.inputs)), inputs: r.inputs,
-		calls: p.Calls.MustCurryWith(prometheus.Labels{"provider": s.provider}), reads: map[readKey]*read{},
+		Version: api.Hash(fmt.Sprint(s.UID, s.Generation, r.inputs)), provider: p.Providers[s.provider], client: client, inputs: r.inputs, used: time.Now(),
+		retries: guard.Retries{Times: *retry.MaxRetries, Interval: retry.Interval.Value()}, calls: p.Calls.MustCurryWith(prometheus.Labels{"provider": s.provider}),
 	}
 	if !r.referent {
 		namespace = ""
@@ -236,10 +204,12 @@ func (p *Pool) Forget(uid types.UID) {
 // Sweep drops the clients that have not been used since a time.
 func (p *Pool) Sweep(before time.Time) {
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	for uid, e := range p.entries {
-		if e.used.Before(before) {
-			delete(p.entries, uid)
-		}
+	maps.DeleteFunc(p.entries, func(_ types.UID, e *entry) bool { return e.used.Before(before) })
+	kept := slices.Collect(maps.Values(p.entries))
+	p.mu.Unlock()
+	for _, e := range kept {
+		e.mu.Lock()
+		maps.DeleteFunc(e.sessions, func(_ string, s *Session) bool { return s.used.Before(before) })
+		e.mu.Unlock()
 	}
 }

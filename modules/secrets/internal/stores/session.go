@@ -3,42 +3,39 @@ package stores
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/pintle-dev/pintle/modules/secrets/internal/api"
+	"github.com/pintle-dev/pintle/modules/secrets/internal/guard"
+	"github.com/pintle-dev/pintle/modules/secrets/internal/validate"
 	"github.com/pintle-dev/pintle/modules/secrets/provider"
 )
 
-// ShareFor is how long the answer to a read may serve others.
-const ShareFor = 2 * time.Second
-
-// Session is one identity's client. Reads are shared within a session, and so never between identities.
+// Session is one identity's client. It counts and repeats operations. Reads are shared within a session, and so never between identities.
 type Session struct {
-	Client provider.Client
 	// Version changes with the store and its credentials.
 	Version string
 
-	inputs []input
-	calls  *prometheus.CounterVec
+	provider provider.Provider
+	client   provider.Client
+	retries  guard.Retries
+	inputs   []input
+	calls    *prometheus.CounterVec
+	used     time.Time // guarded by entry.mu
 
-	mu    sync.Mutex
-	reads map[readKey]*read
+	reads shared[provider.Ref, provider.Secret]
+	finds shared[string, map[string][]byte]
+	// writing has a channel for each key that is being changed, which is closed at the end.
+	writing sync.Map
 }
 
-type readKey = provider.Ref
-
-type read struct {
-	started time.Time
-	done    chan struct{}
-	secret  provider.Secret
-	err     error
-}
-
-// Count records an operation, and returns its error.
-func (s *Session) Count(call string, err error) error {
-	status := "success"
+func (s *Session) do(ctx context.Context, call string, operation func(context.Context) error) error {
+	ctx = guard.WithRetries(ctx, s.retries)
+	err, status := guard.Retry(ctx, func() error { return operation(ctx) }), "success"
 	if err != nil {
 		status = "error"
 	}
@@ -46,47 +43,110 @@ func (s *Session) Count(call string, err error) error {
 	return err
 }
 
-// Read joins an identical read that started at or after since, or else makes its own. A failure is not kept.
+// Check reports whether the store can be used.
+func (s *Session) Check(ctx context.Context) error { return s.do(ctx, "Check", s.client.Check) }
+
+// Read joins an identical read that started at or after since, or else makes its own.
 func (s *Session) Read(ctx context.Context, ref provider.Ref, since time.Time) (provider.Secret, error) {
-	if _, matters := s.Client.(provider.PropertyReader); !matters {
+	if _, matters := s.client.(provider.PropertyReader); !matters {
 		ref.Property = ""
 	}
-	s.mu.Lock()
-	r := s.reads[ref]
-	if r != nil && !r.started.Before(since) {
-		s.mu.Unlock()
-		select {
-		case <-r.done:
-			return r.secret, r.err
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
-	}
-	r = &read{started: time.Now(), done: make(chan struct{}), err: errors.New("the provider panicked")}
-	s.reads[ref] = r
-	s.mu.Unlock()
+	return s.reads.get(ctx, ref, since, func() (secret provider.Secret, err error) {
+		err = s.do(ctx, "Read", func(ctx context.Context) error {
+			secret, err = s.client.Read(ctx, ref)
+			return err
+		})
+		return secret, err
+	})
+}
 
-	forget := func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if s.reads[ref] == r {
-			delete(s.reads, ref)
+// Find is shared as Read is.
+func (s *Session) Find(ctx context.Context, q provider.Query, since time.Time) (map[string][]byte, error) {
+	finder, finds := s.client.(provider.Finder)
+	if !finds {
+		return nil, &provider.UnsupportedError{Field: "find, with this provider,"}
+	}
+	return s.finds.get(ctx, fmt.Sprintf("%q %q %q", q.Path, q.Name, q.Tags), since, func() (values map[string][]byte, err error) {
+		err = s.do(ctx, "Find", func(ctx context.Context) error {
+			values, err = finder.Find(ctx, q)
+			return err
+		})
+		return values, err
+	})
+}
+
+// Issue makes credentials, and says how long they work, or 0 for ever.
+func (s *Session) Issue(ctx context.Context, spec *api.DynamicSpec) (values map[string][]byte, life time.Duration, err error) {
+	issuer, issues := s.client.(interface {
+		Issue(context.Context, *api.DynamicSpec) (map[string][]byte, time.Duration, error)
+	})
+	if !issues {
+		return nil, 0, &provider.UnsupportedError{Field: "VaultDynamicSecret, with this provider,"}
+	}
+	err = s.do(ctx, "Issue", func(ctx context.Context) error {
+		values, life, err = issuer.Issue(ctx, spec)
+		return err
+	})
+	return values, life, err
+}
+
+// Writes reports whether the store takes a push.
+func (s *Session) Writes() bool {
+	_, writes := s.client.(provider.Writer)
+	return writes
+}
+
+// Write pushes an item. With keep it leaves one that exists alone, and then reports false.
+func (s *Session) Write(ctx context.Context, item provider.Item, keep bool) (wrote bool, err error) {
+	if err := validate.Options(s.provider, item.Options); err != nil {
+		return false, fmt.Errorf("metadata.spec: %w", err)
+	}
+	err = s.change(ctx, item.Key, func(w provider.Writer) error {
+		if keep {
+			secret, err := s.Read(ctx, provider.Ref{Key: item.Key, Property: item.Property}, time.Now())
+			if err == nil {
+				_, err = secret.Value(item.Property)
+			}
+			if !errors.Is(err, provider.ErrNotFound) && !errors.Is(err, provider.ErrNoProperty) {
+				return err
+			}
+		}
+		wrote = true
+		return s.do(ctx, "Write", func(ctx context.Context) error { return w.Write(ctx, item) })
+	})
+	return wrote, err
+}
+
+// Remove takes back an item that was pushed.
+func (s *Session) Remove(ctx context.Context, item provider.Item) error {
+	return s.change(ctx, item.Key, func(w provider.Writer) error {
+		return s.do(ctx, "Remove", func(ctx context.Context) error { return w.Remove(ctx, item) })
+	})
+}
+
+// change waits for others of the same key. Most providers have no check-and-set, so two pushes of properties would lose one.
+func (s *Session) change(ctx context.Context, key string, apply func(provider.Writer) error) error {
+	writer, writes := s.client.(provider.Writer)
+	if !writes {
+		return &provider.UnsupportedError{Field: "a push, with this provider,"}
+	}
+	mine := make(chan struct{})
+	for {
+		other, taken := s.writing.LoadOrStore(key, mine)
+		if !taken {
+			break
+		}
+		select {
+		case <-other.(chan struct{}):
+		case <-ctx.Done():
+			return guard.Explain(ctx.Err())
 		}
 	}
 	defer func() {
-		if close(r.done); r.err != nil {
-			forget()
-		} else {
-			time.AfterFunc(ShareFor, forget)
-		}
+		s.reads.drop()
+		s.finds.drop()
+		s.writing.Delete(key)
+		close(mine)
 	}()
-	r.secret, r.err = s.Client.Read(ctx, ref)
-	return r.secret, s.Count("Read", r.err)
-}
-
-// Changed keeps reads from before a write from being shared after it.
-func (s *Session) Changed() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	clear(s.reads)
+	return apply(writer)
 }

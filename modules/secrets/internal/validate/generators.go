@@ -56,6 +56,7 @@ func (r *Rules) Dynamic(o *api.Object) (s *api.DynamicSpec, p Problems) {
 		return s, p
 	}
 	p.required("spec.path", s.Path)
+	p.retries(&s.RetrySettings)
 	p.oneOf("spec.method", &s.Method, "GET", "POST", "PUT", "LIST", "DELETE")
 	p.oneOf("spec.resultType", &s.ResultType, "Data", "Auth", "Raw")
 	r.provider(&p, "spec.provider", "vault", s.Provider, o)

@@ -1,6 +1,7 @@
 package validate
 
 import (
+	"cmp"
 	"encoding/json"
 	"maps"
 	"slices"
@@ -34,6 +35,7 @@ func (r *Rules) Store(o *api.Object) (s *api.StoreSpec, p Problems) {
 	if s.CheckEvery <= 0 {
 		s.CheckEvery = 5 * time.Minute
 	}
+	p.retries(&s.RetrySettings)
 	for i, c := range s.Conditions {
 		p.selector(at("spec.conditions", i)+".namespaceSelector", c.Selector)
 		for j, pattern := range c.Regexes {
@@ -48,6 +50,13 @@ func (r *Rules) Store(o *api.Object) (s *api.StoreSpec, p Problems) {
 		r.provider(&p, "spec.provider."+name, name, config, o)
 	}
 	return s, p
+}
+
+func (p *Problems) retries(s *api.RetrySettings) {
+	if s.MaxRetries = cmp.Or(s.MaxRetries, new(2)); *s.MaxRetries < 0 {
+		p.invalid("spec.retrySettings.maxRetries", "must not be negative")
+	}
+	p.duration("spec.retrySettings.retryInterval", &s.Interval, 0)
 }
 
 func (r *Rules) provider(p *Problems, field, name string, config json.RawMessage, o *api.Object) {
@@ -78,66 +87,4 @@ func (p *Problems) confined(field string, node any, namespace string) {
 			p.confined(field+"."+key, node[key], namespace)
 		}
 	}
-}
-
-// Push parses the spec of a PushSecret.
-func (r *Rules) Push(raw json.RawMessage) (s *api.PushSpec, p Problems) {
-	if s = new(api.PushSpec); !decode(&p, "spec", raw, s) {
-		return s, p
-	}
-	p.oneOf("spec.updatePolicy", &s.UpdatePolicy, "Replace", "IfNotExists")
-	p.oneOf("spec.deletionPolicy", &s.DeletionPolicy, api.None, api.Delete)
-	p.duration("spec.refreshInterval", &s.RefreshInterval, time.Hour)
-	if len(s.Stores) == 0 {
-		p.invalid("spec.secretStoreRefs", "needs a store")
-	}
-	for i := range s.Stores {
-		p.pushStore(at("spec.secretStoreRefs", i), &s.Stores[i])
-	}
-	switch secret, generator := s.Selector.Secret, s.Selector.Generator; {
-	case count(secret != nil, generator != nil) != 1:
-		p.invalid("spec.selector", "needs exactly one of secret and generatorRef")
-	case generator != nil:
-		p.generator("spec.selector.generatorRef", generator)
-	case count(secret.Name != "", secret.Selector != nil) != 1:
-		p.invalid("spec.selector.secret", "needs exactly one of name and selector")
-	default:
-		p.selector("spec.selector.secret.selector", secret.Selector)
-	}
-	for i := range s.Data {
-		d, field := &s.Data[i], at("spec.data", i)
-		p.required(field+".match.remoteRef.remoteKey", d.Match.Remote.Key)
-		p.pushOptions(field, &d.Conversion, d.Metadata)
-	}
-	for i := range s.DataTo {
-		d, field := &s.DataTo[i], at("spec.dataTo", i)
-		if d.Store != nil {
-			p.pushStore(field+".storeRef", d.Store)
-		}
-		if d.Match != nil {
-			p.pattern(field+".match.regexp", d.Match.Regexp)
-		}
-		if slices.ContainsFunc(d.Rewrite, func(r api.Rewrite) bool { return r.Merge != nil }) {
-			p.invalid(field+".rewrite", "cannot merge")
-		}
-		p.rewrites(field+".rewrite", d.Rewrite)
-		p.pushOptions(field, &d.Conversion, d.Metadata)
-	}
-	if s.Template != nil {
-		p.template("spec.template", s.Template, false)
-	}
-	return s, p
-}
-
-func (p *Problems) pushStore(field string, s *api.PushStore) {
-	p.oneOf(field+".kind", &s.Kind, api.KindStore, api.KindClusterStore)
-	p.selector(field+".labelSelector", s.Selector)
-	if s.Name == "" && s.Selector == nil {
-		p.invalid(field, "needs name or labelSelector")
-	}
-}
-
-func (p *Problems) pushOptions(field string, conversion *string, metadata json.RawMessage) {
-	p.oneOf(field+".conversionStrategy", conversion, api.None, "ReverseUnicode")
-	p.add(field+".metadata", provider.Decode(metadata, new(api.PushMetadata)))
 }

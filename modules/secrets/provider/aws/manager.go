@@ -4,13 +4,13 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"strings"
 	"unicode/utf8"
 
-	sdk "github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/service/secretsmanager"
-	"github.com/aws/aws-sdk-go-v2/service/secretsmanager/types"
+	"k8s.io/apimachinery/pkg/util/uuid"
 
 	"github.com/pintle-dev/pintle/modules/secrets/internal/jsonedit"
 	"github.com/pintle-dev/pintle/modules/secrets/provider"
@@ -18,183 +18,193 @@ import (
 
 // manager is a client of Secrets Manager.
 type manager struct {
-	identity
-	api *secretsmanager.Client
+	*service
+	config
+}
+
+// secretRequest has the fields of every operation on one secret.
+type secretRequest struct {
+	content
+	ID           string `json:"SecretId,omitempty"`
+	Name         string `json:",omitempty"`
+	VersionID    string `json:"VersionId,omitempty"`
+	VersionStage string `json:",omitempty"`
+	// Token makes a write that is repeated count once.
+	Token        string `json:"ClientRequestToken,omitempty"`
+	Description  string `json:",omitempty"`
+	KMSKeyID     string `json:"KmsKeyId,omitempty"`
+	Tags         tags   `json:",omitempty"`
+	Force        bool   `json:"ForceDeleteWithoutRecovery,omitempty"`
+	RecoveryDays int64  `json:"RecoveryWindowInDays,omitempty"`
+}
+
+type content struct {
+	SecretString *string `json:",omitempty"`
+	SecretBinary []byte  `json:",omitempty"`
+}
+
+func contentOf(value []byte, text bool) content {
+	if text {
+		return content{SecretString: new(string(value))}
+	}
+	return content{SecretBinary: value}
+}
+
+// value is nil if there is none.
+func (c content) value() []byte {
+	if c.SecretString != nil {
+		return []byte(*c.SecretString)
+	}
+	return c.SecretBinary
+}
+
+type description struct {
+	Name string
+	Tags tags
+	// DeletedDate is set during the recovery window.
+	DeletedDate float64
 }
 
 func managerError(err error) error {
-	switch code := codeOf(err); {
-	case code == "ResourceNotFoundException", strings.HasPrefix(code, "Invalid") && strings.Contains(err.Error(), "marked") && strings.Contains(err.Error(), "delet"):
+	refused, _ := errors.AsType[refusal](err)
+	scheduled := strings.HasPrefix(refused.code, "Invalid") && strings.Contains(refused.message, "marked") && strings.Contains(refused.message, "delet")
+	if refused.code == "ResourceNotFoundException" || scheduled {
 		return provider.ErrNotFound
 	}
-	return explain(err)
+	return err
 }
 
-func tagsOf(tags []types.Tag) map[string]string {
-	all := map[string]string{}
-	for _, tag := range tags {
-		all[sdk.ToString(tag.Key)] = sdk.ToString(tag.Value)
-	}
-	return all
-}
-
-// value also says whether the secret is stored as a string.
-func (m *manager) value(ctx context.Context, name, version string) ([]byte, bool, error) {
-	in := &secretsmanager.GetSecretValueInput{SecretId: &name}
+func (m *manager) get(ctx context.Context, name, version string) (content, error) {
+	in := secretRequest{ID: name, VersionStage: cmp.Or(version, "AWSCURRENT")}
 	if id, byID := strings.CutPrefix(version, "uuid/"); byID {
-		in.VersionId = &id
-	} else {
-		in.VersionStage = new(cmp.Or(version, "AWSCURRENT"))
+		in.VersionID, in.VersionStage = id, ""
 	}
-	switch out, err := m.api.GetSecretValue(ctx, in); {
-	case err != nil:
-		return nil, false, managerError(err)
-	case out.SecretString != nil:
-		return []byte(*out.SecretString), true, nil
-	case out.SecretBinary != nil:
-		return out.SecretBinary, false, nil
+	out, err := call[content](ctx, m.service, "GetSecretValue", in)
+	if err == nil && out.value() == nil {
+		err = errMalformed
 	}
-	return nil, false, errors.New("the reply holds no value")
+	return out, managerError(err)
 }
 
-func (m *manager) tags(ctx context.Context, name string) (map[string]string, error) {
-	out, err := m.api.DescribeSecret(ctx, &secretsmanager.DescribeSecretInput{SecretId: &name})
-	if err != nil {
-		return nil, managerError(err)
+func (m *manager) describe(ctx context.Context, name string) (description, error) {
+	out, err := call[description](ctx, m.service, "DescribeSecret", secretRequest{ID: name})
+	if err == nil && out.Name == "" {
+		err = errMalformed
 	}
-	return tagsOf(out.Tags), nil
+	return out, managerError(err)
 }
 
 func (m *manager) Read(ctx context.Context, ref provider.Ref) (provider.Secret, error) {
 	if ref.Metadata {
-		tags, err := m.tags(ctx, m.Prefix+ref.Key)
-		return tagsAsSecret(tags), err
+		about, err := m.describe(ctx, m.Prefix+ref.Key)
+		return about.Tags.asSecret(), err
 	}
-	value, _, err := m.value(ctx, m.Prefix+ref.Key, ref.Version)
-	return provider.JSON(value), err
+	stored, err := m.get(ctx, m.Prefix+ref.Key, ref.Version)
+	return provider.JSON(stored.value()), err
 }
 
 func (m *manager) Find(ctx context.Context, q provider.Query) (map[string][]byte, error) {
 	if q.Name == nil && len(q.Tags) == 0 {
 		return nil, errors.New("find needs name or tags")
 	}
-	in := &secretsmanager.ListSecretsInput{MaxResults: new(int32(100))}
+	in := listRequest{MaxResults: 100}
 	if q.Path != "" {
-		in.Filters = append(in.Filters, types.Filter{Key: types.FilterNameStringTypeName, Values: []string{q.Path}})
+		in.Filters = append(in.Filters, filter{Key: "name", Values: []string{q.Path}})
 	}
 	for key := range q.Tags {
-		in.Filters = append(in.Filters, types.Filter{Key: types.FilterNameStringTypeTagKey, Values: []string{key}})
+		if len(in.Filters) < 10 { // the most that AWS takes; the tags are compared below
+			in.Filters = append(in.Filters, filter{Key: "tag-key", Values: []string{key}})
+		}
 	}
-	found := map[string][]byte{}
-	for seen := 0; seen <= maxFound; {
-		page, err := m.api.ListSecrets(ctx, in)
-		if err != nil {
-			return nil, explain(err)
+	return search(ctx, m.service, "ListSecrets", in, func(e listed) ([]byte, error) {
+		if q.Name != nil && !q.Name.MatchString(e.Name) || len(e.Tags.lacking(q.Tags)) > 0 {
+			return nil, provider.ErrNotFound
 		}
-		for _, entry := range page.SecretList {
-			name := sdk.ToString(entry.Name)
-			if q.Name != nil && !q.Name.MatchString(name) || !hasTags(tagsOf(entry.Tags), q.Tags) {
-				continue
-			}
-			if value, _, err := m.value(ctx, name, ""); err == nil {
-				found[name] = value
-			} else if !errors.Is(err, provider.ErrNotFound) {
-				return nil, err
-			}
-		}
-		if in.NextToken = page.NextToken; in.NextToken == nil {
-			return found, nil
-		}
-		seen += max(1, len(page.SecretList))
-	}
-	return nil, errTooMany
+		stored, err := m.get(ctx, e.Name, "")
+		return stored.value(), err
+	})
 }
 
-// pushed returns a secret that a push may change. exists is false if there is none.
-func (m *manager) pushed(ctx context.Context, name string) (value []byte, text, exists bool, err error) {
-	tags, err := m.tags(ctx, name)
-	switch {
-	case errors.Is(err, provider.ErrNotFound):
-		return nil, false, false, nil
-	case err != nil:
-		return nil, false, false, err
-	case tags[markKey] != markValue:
-		return nil, false, true, provider.ErrNotManaged
+type managerOptions struct {
+	Format      string            `json:"secretPushFormat"`
+	Description string            `json:"description"`
+	KMSKeyID    string            `json:"kmsKeyID"`
+	Tags        map[string]string `json:"tags"`
+}
+
+func parseManagerOptions(raw json.RawMessage) (o managerOptions, err error) {
+	if err = provider.Decode(raw, &o); err == nil && o.Format != "" && o.Format != "string" && o.Format != "binary" {
+		err = errors.New("secretPushFormat: must be string or binary")
 	}
-	if value, text, err = m.value(ctx, name, ""); errors.Is(err, provider.ErrNotFound) {
+	return o, err
+}
+
+// pushed returns a secret that a push may change. Its description has no name if there is none.
+func (m *manager) pushed(ctx context.Context, name string) (about description, stored content, err error) {
+	if about, err = m.describe(ctx, name); err == nil && !about.Tags.marked() {
+		return about, stored, provider.ErrNotManaged
+	}
+	if err == nil && about.DeletedDate == 0 {
+		stored, err = m.get(ctx, name, "")
+	}
+	if errors.Is(err, provider.ErrNotFound) {
 		err = nil
 	}
-	return value, text, true, err
+	return about, stored, err
 }
 
-func (m *manager) put(ctx context.Context, name string, value []byte, text bool) error {
-	in := &secretsmanager.PutSecretValueInput{SecretId: &name, SecretBinary: value}
-	if text {
-		in.SecretString, in.SecretBinary = new(string(value)), nil
-	}
-	_, err := m.api.PutSecretValue(ctx, in)
-	return explain(err)
+func (m *manager) put(ctx context.Context, name string, c content) error {
+	return do(ctx, m.service, "PutSecretValue", secretRequest{ID: name, content: c, Token: string(uuid.NewUUID())})
 }
 
 func (m *manager) Write(ctx context.Context, item provider.Item) error {
-	var options struct {
-		Format      string            `json:"secretPushFormat"`
-		Description string            `json:"description"`
-		KMSKeyID    string            `json:"kmsKeyID"`
-		Tags        map[string]string `json:"tags"`
-	}
-	if err := provider.Decode(item.Options, &options); err != nil {
-		return err
-	}
-	name, text := m.Prefix+item.Key, options.Format == "string"
-	current, _, exists, err := m.pushed(ctx, name)
+	options, err := parseManagerOptions(item.Options)
 	if err != nil {
 		return err
 	}
-	value, err := jsonedit.Set(current, item.Property, item.Value)
-	switch {
-	case err != nil || exists && bytes.Equal(value, current):
+	name, text := m.Prefix+item.Key, options.Format == "string"
+	about, stored, err := m.pushed(ctx, name)
+	if err != nil {
 		return err
-	case text && !utf8.Valid(value):
-		return errors.New("the value is not UTF-8 text, as secretPushFormat string needs")
-	case exists:
-		return m.put(ctx, name, value, text)
 	}
-	in := &secretsmanager.CreateSecretInput{
-		Name: &name, SecretBinary: value, Description: optional(options.Description), KmsKeyId: optional(options.KMSKeyID),
-		Tags: []types.Tag{{Key: new(markKey), Value: new(markValue)}},
-	}
-	if text {
-		in.SecretString, in.SecretBinary = new(string(value)), nil
-	}
-	for key, value := range options.Tags {
-		if key != markKey {
-			in.Tags = append(in.Tags, types.Tag{Key: &key, Value: &value})
+	value, err := jsonedit.Set(stored.value(), item.Property, item.Value)
+	missing := about.Tags.toPush(options.Tags)
+	switch {
+	case err != nil:
+		return err
+	case len(value) == 0 || text && !utf8.Valid(value):
+		return errors.New("the value is empty, or not UTF-8 text as secretPushFormat string needs")
+	case about.Name == "":
+		return do(ctx, m.service, "CreateSecret", secretRequest{
+			Name: name, content: contentOf(value, text), Token: string(uuid.NewUUID()), Description: options.Description, KMSKeyID: options.KMSKeyID, Tags: missing,
+		})
+	case about.DeletedDate != 0:
+		// Its name stays taken for up to 30 days.
+		if err := do(ctx, m.service, "RestoreSecret", secretRequest{ID: name}); err != nil {
+			return fmt.Errorf("the secret is scheduled for deletion, and restoring it failed: %w", err)
 		}
 	}
-	_, err = m.api.CreateSecret(ctx, in)
-	return explain(err)
-}
-
-func (m *manager) Remove(ctx context.Context, key, property string) error {
-	name := m.Prefix + key
-	current, text, exists, err := m.pushed(ctx, name)
-	if errors.Is(err, provider.ErrNotManaged) {
-		return nil
-	} else if err != nil || !exists || current == nil {
+	if !bytes.Equal(value, stored.value()) || options.Format != "" && text != (stored.SecretString != nil) {
+		err = m.put(ctx, name, contentOf(value, text))
+	}
+	if err != nil || len(missing) == 0 {
 		return err
 	}
-	if rest := jsonedit.Without(current, property); bytes.Equal(rest, current) {
+	return do(ctx, m.service, "TagResource", secretRequest{ID: name, Tags: missing})
+}
+
+func (m *manager) Remove(ctx context.Context, item provider.Item) error {
+	name := m.Prefix + item.Key
+	_, stored, err := m.pushed(ctx, name)
+	if errors.Is(err, provider.ErrNotManaged) {
+		return nil
+	} else if err != nil || stored.value() == nil {
+		return err
+	}
+	if rest := jsonedit.Without(stored.value(), item.Property); bytes.Equal(rest, stored.value()) {
 		return nil
 	} else if rest != nil {
-		return m.put(ctx, name, rest, text)
+		return m.put(ctx, name, contentOf(rest, stored.SecretString != nil))
 	}
-	in := &secretsmanager.DeleteSecretInput{SecretId: &name}
-	if settings := m.SecretsManager; settings.Force {
-		in.ForceDeleteWithoutRecovery = new(true)
-	} else if settings.RecoveryDays > 0 {
-		in.RecoveryWindowInDays = &settings.RecoveryDays
-	}
-	_, err = m.api.DeleteSecret(ctx, in)
-	return explain(err)
+	return do(ctx, m.service, "DeleteSecret", secretRequest{ID: name, Force: m.SecretsManager.Force, RecoveryDays: m.SecretsManager.RecoveryDays})
 }

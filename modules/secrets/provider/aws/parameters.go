@@ -1,15 +1,12 @@
 package aws
 
 import (
-	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
+	"slices"
 	"unicode/utf8"
-
-	sdk "github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/service/ssm"
-	"github.com/aws/aws-sdk-go-v2/service/ssm/types"
 
 	"github.com/pintle-dev/pintle/modules/secrets/internal/jsonedit"
 	"github.com/pintle-dev/pintle/modules/secrets/provider"
@@ -17,54 +14,63 @@ import (
 
 // parameters is a client of Parameter Store.
 type parameters struct {
-	identity
-	api *ssm.Client
+	*service
+	config
 }
+
+// parameterRequest has the fields of every operation on one parameter.
+type parameterRequest struct {
+	Name           string `json:",omitempty"`
+	WithDecryption bool   `json:",omitempty"`
+	Value          string `json:",omitempty"`
+	Type           string `json:",omitempty"`
+	Description    string `json:",omitempty"`
+	KeyID          string `json:"KeyId,omitempty"`
+	Tier           string `json:",omitempty"`
+	Policies       string `json:",omitempty"`
+	Overwrite      bool   `json:",omitempty"`
+}
+
+type tagRequest struct {
+	ResourceType string
+	ResourceID   string `json:"ResourceId"`
+	Tags         tags   `json:",omitempty"`
+}
+
+// parameter is zero for one that does not exist, since no value is empty.
+type parameter struct{ Value, Type string }
 
 func parameterError(err error) error {
 	if code := codeOf(err); code == "ParameterNotFound" || code == "InvalidResourceId" {
 		return provider.ErrNotFound
 	}
-	return explain(err)
+	return err
 }
 
-func (p *parameters) get(ctx context.Context, name string) (*types.Parameter, error) {
-	out, err := p.api.GetParameter(ctx, &ssm.GetParameterInput{Name: &name, WithDecryption: new(true)})
-	if err != nil {
-		return nil, parameterError(err)
+func (p *parameters) get(ctx context.Context, name string) (parameter, error) {
+	out, err := call[struct{ Parameter parameter }](ctx, p.service, "GetParameter", parameterRequest{Name: name, WithDecryption: true})
+	if err == nil && out.Parameter.Value == "" {
+		err = errMalformed
 	}
-	if out.Parameter == nil || out.Parameter.Value == nil {
-		return nil, errors.New("the reply holds no value")
-	}
-	return out.Parameter, nil
+	return out.Parameter, parameterError(err)
 }
 
-func (p *parameters) tags(ctx context.Context, name string) (map[string]string, error) {
-	out, err := p.api.ListTagsForResource(ctx, &ssm.ListTagsForResourceInput{ResourceId: &name, ResourceType: types.ResourceTypeForTaggingParameter})
-	if err != nil {
-		return nil, parameterError(err)
-	}
-	tags := map[string]string{}
-	for _, tag := range out.TagList {
-		tags[sdk.ToString(tag.Key)] = sdk.ToString(tag.Value)
-	}
-	return tags, nil
+func (p *parameters) tags(ctx context.Context, name string) (tags, error) {
+	out, err := call[struct{ TagList tags }](ctx, p.service, "ListTagsForResource", tagRequest{ResourceType: "Parameter", ResourceID: name})
+	return out.TagList, parameterError(err)
 }
 
 func (p *parameters) Read(ctx context.Context, ref provider.Ref) (provider.Secret, error) {
 	name := p.Prefix + ref.Key
 	if ref.Metadata {
-		tags, err := p.tags(ctx, name)
-		return tagsAsSecret(tags), err
+		have, err := p.tags(ctx, name)
+		return have.asSecret(), err
 	}
 	if ref.Version != "" {
 		name += ":" + ref.Version
 	}
-	parameter, err := p.get(ctx, name)
-	if err != nil {
-		return nil, err
-	}
-	return provider.JSON(*parameter.Value), nil
+	stored, err := p.get(ctx, name)
+	return provider.JSON(stored.Value), err
 }
 
 func (p *parameters) Find(ctx context.Context, q provider.Query) (map[string][]byte, error) {
@@ -74,130 +80,126 @@ func (p *parameters) Find(ctx context.Context, q provider.Query) (map[string][]b
 		}
 		return p.describe(ctx, q)
 	}
-	found := map[string][]byte{}
-	in := &ssm.GetParametersByPathInput{Path: new(cmp.Or(q.Path, "/")), Recursive: new(true), WithDecryption: new(true)}
-	for seen := 0; seen <= maxFound; {
-		page, err := p.api.GetParametersByPath(ctx, in)
-		if codeOf(err) == "AccessDeniedException" {
-			return p.describe(ctx, provider.Query{Path: q.Path, Name: q.Name})
-		} else if err != nil {
-			return nil, explain(err)
+	in := listRequest{Path: cmp.Or(q.Path, "/"), Recursive: true, WithDecryption: true, MaxResults: 10}
+	found, err := search(ctx, p.service, "GetParametersByPath", in, func(e listed) ([]byte, error) {
+		if !q.Name.MatchString(e.Name) {
+			return nil, provider.ErrNotFound
 		}
-		for _, parameter := range page.Parameters {
-			if name := sdk.ToString(parameter.Name); q.Name.MatchString(name) {
-				found[name] = []byte(sdk.ToString(parameter.Value))
-			}
-		}
-		if in.NextToken = page.NextToken; in.NextToken == nil {
-			return found, nil
-		}
-		seen += max(1, len(page.Parameters))
+		return []byte(e.Value), nil
+	})
+	if codeOf(err) == "AccessDeniedException" {
+		return p.describe(ctx, provider.Query{Path: q.Path, Name: q.Name})
 	}
-	return nil, errTooMany
+	return found, err
 }
 
 // describe finds parameters by listing their names and reading each.
 func (p *parameters) describe(ctx context.Context, q provider.Query) (map[string][]byte, error) {
-	in := &ssm.DescribeParametersInput{}
+	in := listRequest{MaxResults: 50}
 	if q.Path != "" {
-		in.ParameterFilters = append(in.ParameterFilters, types.ParameterStringFilter{Key: new("Path"), Option: new("Recursive"), Values: []string{q.Path}})
+		in.ParameterFilters = append(in.ParameterFilters, filter{"Path", "Recursive", []string{q.Path}})
 	}
 	for key, value := range q.Tags {
-		in.ParameterFilters = append(in.ParameterFilters, types.ParameterStringFilter{Key: new("tag:" + key), Option: new("Equals"), Values: []string{value}})
+		in.ParameterFilters = append(in.ParameterFilters, filter{"tag:" + key, "Equals", []string{value}})
 	}
-	found := map[string][]byte{}
-	for seen := 0; seen <= maxFound; {
-		page, err := p.api.DescribeParameters(ctx, in)
-		if err != nil {
-			return nil, explain(err)
+	return search(ctx, p.service, "DescribeParameters", in, func(e listed) ([]byte, error) {
+		if q.Name != nil && !q.Name.MatchString(e.Name) {
+			return nil, provider.ErrNotFound
 		}
-		for _, entry := range page.Parameters {
-			name := sdk.ToString(entry.Name)
-			if q.Name != nil && !q.Name.MatchString(name) {
-				continue
-			}
-			if parameter, err := p.get(ctx, name); err == nil {
-				found[name] = []byte(*parameter.Value)
-			} else if !errors.Is(err, provider.ErrNotFound) {
-				return nil, err
-			}
-		}
-		if in.NextToken = page.NextToken; in.NextToken == nil {
-			return found, nil
-		}
-		seen += max(1, len(page.Parameters))
-	}
-	return nil, errTooMany
+		stored, err := p.get(ctx, e.Name)
+		return []byte(stored.Value), err
+	})
 }
 
-// pushed returns a parameter that a push may change, or nil if there is none.
-func (p *parameters) pushed(ctx context.Context, name string) (*types.Parameter, error) {
-	parameter, err := p.get(ctx, name)
-	if errors.Is(err, provider.ErrNotFound) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
+type parameterOptions struct {
+	Type        string            `json:"secretType"`
+	Description string            `json:"description"`
+	KMSKeyID    string            `json:"kmsKeyID"`
+	Tags        map[string]string `json:"tags"`
+	Tier        struct {
+		Type     string          `json:"type"`
+		Policies json.RawMessage `json:"policies"`
+	} `json:"tier"`
+}
+
+func parseParameterOptions(raw json.RawMessage) (o parameterOptions, err error) {
+	if err = provider.Decode(raw, &o); err == nil && !slices.Contains([]string{"", "String", "StringList", "SecureString"}, o.Type) {
+		err = errors.New("secretType: must be String, StringList or SecureString")
 	}
-	tags, err := p.tags(ctx, name)
-	if err == nil && tags[markKey] != markValue {
+	return o, err
+}
+
+// request names the key at each write, since AWS would otherwise fall back to its own.
+func (o parameterOptions) request(name string, value []byte, before parameter) parameterRequest {
+	in := parameterRequest{
+		Name: name, Value: string(value), Type: cmp.Or(o.Type, before.Type, "String"), Overwrite: before != parameter{},
+		Description: o.Description, Tier: o.Tier.Type, Policies: string(o.Tier.Policies),
+	}
+	if in.Type == "SecureString" {
+		in.KeyID = o.KMSKeyID
+	}
+	return in
+}
+
+// pushed returns a parameter that a push may change, and its tags.
+func (p *parameters) pushed(ctx context.Context, name string) (parameter, tags, error) {
+	stored, err := p.get(ctx, name)
+	if errors.Is(err, provider.ErrNotFound) {
+		return parameter{}, nil, nil
+	} else if err != nil {
+		return stored, nil, err
+	}
+	have, err := p.tags(ctx, name)
+	if err == nil && !have.marked() {
 		err = provider.ErrNotManaged
 	}
-	return parameter, err
+	return stored, have, err
 }
 
 func (p *parameters) Write(ctx context.Context, item provider.Item) error {
-	var options struct {
-		Type        types.ParameterType `json:"secretType"`
-		Description string              `json:"description"`
-		KMSKeyID    string              `json:"kmsKeyID"`
-		Tags        map[string]string   `json:"tags"`
-	}
-	if err := provider.Decode(item.Options, &options); err != nil {
-		return err
-	}
-	in := &ssm.PutParameterInput{Name: new(p.Prefix + item.Key), Description: optional(options.Description)}
-	existing, err := p.pushed(ctx, *in.Name)
+	options, err := parseParameterOptions(item.Options)
 	if err != nil {
 		return err
 	}
-	var current []byte
-	if existing != nil {
-		current, in.Type, in.Overwrite = []byte(*existing.Value), cmp.Or(options.Type, existing.Type), new(true)
-	} else {
-		in.Type, in.Tags = cmp.Or(options.Type, types.ParameterTypeString), []types.Tag{{Key: new(markKey), Value: new(markValue)}}
-		for key, value := range options.Tags {
-			if key != markKey {
-				in.Tags = append(in.Tags, types.Tag{Key: &key, Value: &value})
-			}
-		}
-	}
-	if in.Type == types.ParameterTypeSecureString {
-		in.KeyId = optional(options.KMSKeyID)
-	}
-	value, err := jsonedit.Set(current, item.Property, item.Value)
-	if err != nil || existing != nil && bytes.Equal(value, current) && in.Type == existing.Type {
+	name := p.Prefix + item.Key
+	before, have, err := p.pushed(ctx, name)
+	if err != nil {
 		return err
 	}
-	if !utf8.Valid(value) {
-		return errors.New("the value is not UTF-8 text, as Parameter Store needs")
+	value, err := jsonedit.Set([]byte(before.Value), item.Property, item.Value)
+	in, missing := options.request(name, value, before), have.toPush(options.Tags)
+	switch {
+	case err != nil:
+		return err
+	case len(value) == 0 || !utf8.Valid(value):
+		return errors.New("the value is empty, or not UTF-8 text as Parameter Store needs")
+	case !in.Overwrite: // only a creation may carry tags
+		return do(ctx, p.service, "PutParameter", struct {
+			parameterRequest
+			Tags tags
+		}{in, missing})
+	case before != parameter{in.Value, in.Type}:
+		err = do(ctx, p.service, "PutParameter", in)
 	}
-	in.Value = new(string(value))
-	_, err = p.api.PutParameter(ctx, in)
-	return explain(err)
+	if err != nil || len(missing) == 0 {
+		return err
+	}
+	return do(ctx, p.service, "AddTagsToResource", tagRequest{"Parameter", name, missing})
 }
 
-func (p *parameters) Remove(ctx context.Context, key, property string) error {
-	name := p.Prefix + key
-	existing, err := p.pushed(ctx, name)
+func (p *parameters) Remove(ctx context.Context, item provider.Item) error {
+	name := p.Prefix + item.Key
+	before, _, err := p.pushed(ctx, name)
 	if errors.Is(err, provider.ErrNotManaged) {
 		return nil
-	} else if err != nil || existing == nil {
+	} else if err != nil || before == (parameter{}) {
 		return err
 	}
-	if rest := jsonedit.Without([]byte(*existing.Value), property); rest == nil {
-		_, err = p.api.DeleteParameter(ctx, &ssm.DeleteParameterInput{Name: &name})
-	} else if string(rest) != *existing.Value {
-		_, err = p.api.PutParameter(ctx, &ssm.PutParameterInput{Name: &name, Value: new(string(rest)), Type: existing.Type, Overwrite: new(true)})
+	options, _ := parseParameterOptions(item.Options) // an option that is not supported must not keep a value from going
+	if rest := jsonedit.Without([]byte(before.Value), item.Property); rest == nil {
+		return do(ctx, p.service, "DeleteParameter", parameterRequest{Name: name})
+	} else if string(rest) != before.Value {
+		return do(ctx, p.service, "PutParameter", options.request(name, rest, before))
 	}
-	return explain(err)
+	return nil
 }

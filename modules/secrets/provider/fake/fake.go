@@ -125,7 +125,8 @@ func (c *client) Write(_ context.Context, item provider.Item) error {
 	return err
 }
 
-func (c *client) Remove(_ context.Context, key, property string) error {
+func (c *client) Remove(_ context.Context, item provider.Item) error {
+	key, property := item.Key, item.Property
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	ref := provider.Ref{Key: key}

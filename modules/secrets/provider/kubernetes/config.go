@@ -84,7 +84,7 @@ func (kubernetes) Open(ctx context.Context, raw json.RawMessage, r provider.Reso
 	}
 	a := access{server: c.Server.URL, trust: c.Server.Trust}
 	opened := &client{namespace: cmp.Or(c.RemoteNamespace, "default")}
-	opened.token = func(context.Context) (string, error) { return strings.TrimSpace(a.token), nil }
+	opened.token = func(context.Context, string) (string, error) { return strings.TrimSpace(a.token), nil }
 	var err error
 	switch {
 	case c.Kubeconfig != nil:
@@ -143,19 +143,19 @@ func fromKubeconfig(text string) (access, error) {
 	}, nil
 }
 
-func minted(account provider.Account, audiences []string) func(context.Context) (string, error) {
+func minted(account provider.Account, audiences []string) func(context.Context, string) (string, error) {
 	var mu sync.Mutex
 	var token string
-	var replace time.Time
-	return func(ctx context.Context) (string, error) {
+	var issued time.Time
+	return func(ctx context.Context, rejected string) (string, error) {
 		mu.Lock()
 		defer mu.Unlock()
-		if time.Now().After(replace) {
+		if age := time.Since(issued); age > 50*time.Minute || token == rejected && age > time.Second {
 			fresh, err := account.Token(ctx, audiences, time.Hour)
 			if err != nil {
 				return "", err
 			}
-			token, replace = fresh, time.Now().Add(50*time.Minute)
+			token, issued = fresh, time.Now()
 		}
 		return token, nil
 	}

@@ -2,22 +2,15 @@
 package providertest
 
 import (
-	"context"
-	"crypto/tls"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"maps"
-	"net"
-	"net/http"
-	"net/netip"
 	"regexp"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
 
-	"github.com/pintle-dev/pintle/modules/secrets/internal/guard"
 	"github.com/pintle-dev/pintle/modules/secrets/provider"
 )
 
@@ -144,11 +137,14 @@ func (c checker) write(t *testing.T, w provider.Writer) {
 		must(w.Write(t.Context(), provider.Item{Key: key, Property: pair[0], Value: []byte(pair[1])}))
 	}
 	c.expect(t, "pushed", map[string]string{"a": "1", "b": "2"})
-	must(w.Remove(t.Context(), key, "a"))
+	must(w.Remove(t.Context(), provider.Item{Key: key, Property: "a"}))
 	c.expect(t, "pushed", map[string]string{"b": "2"})
-	must(w.Remove(t.Context(), key, "b"))
+	must(w.Remove(t.Context(), provider.Item{Key: key, Property: "b"}))
 	c.expect(t, "pushed", nil)
-	must(w.Remove(t.Context(), key, ""))
+	must(w.Remove(t.Context(), provider.Item{Key: key}))
+
+	must(w.Write(t.Context(), provider.Item{Key: key, Property: "c", Value: []byte("3")}))
+	c.expect(t, "pushed", map[string]string{"c": "3"}) // it can be made again, and what was removed stays away
 
 	must(w.Write(t.Context(), provider.Item{Key: c.Prefix + "whole", Value: []byte(`{"k":"v"}`), Whole: map[string][]byte{"k": []byte("v")}}))
 	c.expect(t, "whole", map[string]string{"k": "v"})
@@ -156,55 +152,7 @@ func (c checker) write(t *testing.T, w provider.Writer) {
 		if err := w.Write(t.Context(), provider.Item{Key: c.Prefix + "db", Property: "user", Value: []byte("x")}); !errors.Is(err, provider.ErrNotManaged) {
 			t.Errorf("overwriting a secret that was not pushed: got %v", err)
 		}
-		must(w.Remove(t.Context(), c.Prefix+"db", ""))
+		must(w.Remove(t.Context(), provider.Item{Key: c.Prefix + "db"}))
 		c.expect(t, "db", Seed()["db"])
 	}
-}
-
-// Resolver serves a namespaced store's references from memory, by name. Its HTTP clients reach only loopback.
-type Resolver struct {
-	Secrets  map[string]map[string][]byte
-	Labels   map[string]string // of every Secret
-	Accounts map[string]provider.Account
-}
-
-// Scope implements provider.Resolver.
-func (Resolver) Scope() provider.Scope { return provider.Scope{} }
-
-// Namespace implements provider.Resolver.
-func (Resolver) Namespace() (string, error) { return "default", nil }
-
-// Secret implements provider.Resolver.
-func (r Resolver) Secret(_ context.Context, _, name string) (map[string][]byte, map[string]string, error) {
-	if r.Secrets[name] == nil {
-		return nil, nil, fmt.Errorf("the Secret %s does not exist", name)
-	}
-	return r.Secrets[name], r.Labels, nil
-}
-
-// ConfigMap implements provider.Resolver. There are none.
-func (Resolver) ConfigMap(_ context.Context, _, name string) (map[string]string, error) {
-	return nil, fmt.Errorf("the ConfigMap %s does not exist", name)
-}
-
-// ServiceAccount implements provider.Resolver.
-func (r Resolver) ServiceAccount(_ context.Context, ref provider.ServiceAccountRef) (provider.Account, error) {
-	account, found := r.Accounts[ref.Name]
-	if !found {
-		return account, fmt.Errorf("the ServiceAccount %s does not exist", ref.Name)
-	}
-	return account, nil
-}
-
-// HTTPClient implements provider.Resolver.
-func (Resolver) HTTPClient(config *tls.Config) *http.Client {
-	return guard.Network{Dial: DialLoopback}.Client(config)
-}
-
-// DialLoopback refuses any address but a literal loopback one, so it resolves no name.
-func DialLoopback(ctx context.Context, network, address string) (net.Conn, error) {
-	if to, err := netip.ParseAddrPort(address); err != nil || !to.Addr().IsLoopback() {
-		return nil, fmt.Errorf("%s is not on loopback", address)
-	}
-	return new(net.Dialer).DialContext(ctx, network, address)
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"net/http"
 	"net/url"
 	"strings"
@@ -20,16 +19,7 @@ type client struct {
 	config
 	http  *http.Client
 	login *login // nil with a fixed token, or none
-
-	loggingIn chan struct{} // a lock that a context can give up on; it guards the rest
-	token     token
-	failure   error
-	failedAt  time.Time
-}
-
-type token struct {
-	value            string
-	replace, expires time.Time // zero for never
+	fixed string
 }
 
 type reply struct {
@@ -76,6 +66,14 @@ func (c *client) send(ctx context.Context, namespace, token string, r request) (
 		}
 	}
 	answer, body, err := guard.Call(ctx, c.http, r.method, address, header, r.body)
+	if err == nil && answer.StatusCode == http.StatusTemporaryRedirect {
+		// A standby that does not forward requests names the active node.
+		active, noLocation := answer.Location()
+		if noLocation != nil || active.Scheme != "https" && answer.Request.URL.Scheme == "https" {
+			return nil, errors.New("the server redirects to nowhere, or from https to http")
+		}
+		answer, body, err = guard.Call(ctx, c.http, r.method, active.String(), header, r.body)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -86,6 +84,8 @@ func (c *client) send(ctx context.Context, namespace, token string, r request) (
 		return parsed, nil
 	case status == http.StatusOK:
 		return nil, errMalformed
+	case status == http.StatusBadRequest && strings.Contains(strings.Join(parsed.Errors, " "), "check-and-set parameter did not match"):
+		return nil, guard.Temporary(errors.New("something else wrote the secret meanwhile"))
 	case status != http.StatusNotFound:
 		return nil, guard.StatusError(status)
 	case wellFormed && len(parsed.Errors)+len(parsed.Warnings) == 0 && (parsed.Errors != nil || parsed.Data != nil):
@@ -102,58 +102,9 @@ func (c *client) authNamespace() string {
 	return c.Namespace
 }
 
-// currentToken logs in if there is no token, if it is near its end, or if it is the rejected one.
-func (c *client) currentToken(ctx context.Context, rejected string) (token, error) {
-	if c.login == nil {
-		return c.token, nil
-	}
-	select {
-	case c.loggingIn <- struct{}{}:
-		defer func() { <-c.loggingIn }()
-	case <-ctx.Done():
-		return token{}, guard.Explain(ctx.Err())
-	}
-	if t := c.token; t.value != "" && t.value != rejected && (t.replace.IsZero() || time.Now().Before(t.replace)) {
-		return t, nil
-	}
-	if c.failure == nil || time.Since(c.failedAt) > time.Second {
-		if c.token, c.failure = c.logIn(ctx); c.failure != nil {
-			// Not wrapped: a login that is "not found" is no missing secret.
-			c.failure, c.failedAt = errors.New("logging in at auth/"+c.login.mount+": "+c.failure.Error()), time.Now()
-		}
-	}
-	return c.token, c.failure
-}
-
-func (c *client) logIn(ctx context.Context) (token, error) {
-	fields := maps.Clone(c.login.fields)
-	var err error
-	if fields[c.login.field], err = c.login.credential(ctx); err != nil {
-		return token{}, err
-	}
-	body, _ := json.Marshal(fields) // strings always encode
-	start := time.Now()
-	answer, err := c.send(ctx, c.authNamespace(), "", request{method: http.MethodPost, path: "auth/" + c.login.mount + "/login", body: body})
-	if err != nil {
-		return token{}, err
-	}
-	var granted struct {
-		Token   string `json:"client_token"`
-		Seconds int64  `json:"lease_duration"`
-	}
-	if json.Unmarshal(answer.Auth, &granted) != nil || granted.Token == "" {
-		return token{}, errMalformed
-	}
-	t := token{value: granted.Token}
-	if life := time.Duration(granted.Seconds) * time.Second; life > 0 {
-		t.replace, t.expires = start.Add(life-min(life/5, time.Minute)), start.Add(life)
-	}
-	return t, nil
-}
-
-// callAs returns the token too, since a lease ends with it.
-func (c *client) callAs(ctx context.Context, r request) (*reply, token, error) {
-	t, err := c.currentToken(ctx, "")
+// callAs returns the token too, since a lease ends with it. It logs in first unless the present token suits.
+func (c *client) callAs(ctx context.Context, r request, suits func(token) bool) (*reply, token, error) {
+	t, err := c.token(ctx, suits)
 	if err != nil {
 		return nil, t, err
 	}
@@ -162,31 +113,43 @@ func (c *client) callAs(ctx context.Context, r request) (*reply, token, error) {
 		namespace = c.authNamespace()
 	}
 	answer, err := c.send(ctx, namespace, t.value, r)
-	if c.login == nil || !errors.Is(err, errDenied) {
+	if c.login == nil || !errors.Is(err, errDenied) || !c.revoked(ctx, t) {
 		return answer, t, err
 	}
-	// A policy's refusal and a revoked token look alike, and only the second is worth a login.
-	if _, lookupErr := c.send(ctx, c.authNamespace(), t.value, lookupSelf); !errors.Is(lookupErr, errDenied) {
+	rejected := t.value
+	if t, err = c.token(ctx, func(t token) bool { return t.value != rejected }); err != nil {
 		return nil, t, err
 	}
-	if t, err = c.currentToken(ctx, t.value); err != nil {
-		return nil, t, err
+	if answer, err = c.send(ctx, namespace, t.value, r); errors.Is(err, errDenied) {
+		c.login.lastInVain.Store(time.Now().UnixNano())
 	}
-	answer, err = c.send(ctx, namespace, t.value, r)
 	return answer, t, err
 }
 
+// revoked tells a dead token from a policy's refusal, which looks the same. A token that may not
+// look itself up always seems dead, so a login that did not help is not tried again for a while.
+func (c *client) revoked(ctx context.Context, t token) bool {
+	if time.Since(time.Unix(0, c.login.lastInVain.Load())) < 30*time.Second {
+		return false
+	}
+	_, err := c.send(ctx, c.authNamespace(), t.value, lookupSelf)
+	return errors.Is(err, errDenied)
+}
+
 func (c *client) call(ctx context.Context, r request) (*reply, error) {
-	answer, _, err := c.callAs(ctx, r)
+	answer, _, err := c.callAs(ctx, r, token.lasts)
 	return answer, err
 }
 
+// Check asks Vault once: for a login if one is due, and otherwise about the token.
 func (c *client) Check(ctx context.Context) error {
-	var err error
-	if c.login != nil {
-		_, err = c.currentToken(ctx, "")
-	} else if c.token.value != "" {
-		_, err = c.call(ctx, lookupSelf)
+	began := time.Now()
+	t, err := c.token(ctx, token.lasts)
+	if err != nil || t.value == "" || !t.issued.Before(began) {
+		return err
+	}
+	if _, err = c.call(ctx, lookupSelf); c.login != nil && errors.Is(err, errDenied) {
+		return nil // the login works, and its policy does not allow the question
 	}
 	return err
 }

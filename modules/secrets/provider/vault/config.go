@@ -11,9 +11,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
-	"strings"
-	"time"
 
 	"github.com/pintle-dev/pintle/modules/secrets/internal/guard"
 	"github.com/pintle-dev/pintle/modules/secrets/provider"
@@ -107,7 +104,7 @@ func (vault) Validate(raw json.RawMessage, scope provider.Scope) error {
 }
 
 func (vault) Open(ctx context.Context, raw json.RawMessage, r provider.Resolver) (provider.Client, error) {
-	c := &client{loggingIn: make(chan struct{}, 1)}
+	c := &client{}
 	if err := provider.Decode(raw, &c.config); err != nil {
 		return nil, err
 	}
@@ -133,73 +130,4 @@ func (vault) Open(ctx context.Context, raw json.RawMessage, r provider.Resolver)
 		return nil, fmt.Errorf("auth: %w", err)
 	}
 	return c, nil
-}
-
-const (
-	mintedLife   = 10 * time.Minute
-	ownTokenFile = "/var/run/secrets/kubernetes.io/serviceaccount/token"
-)
-
-// A credential is fetched at each login, since a minted one expires.
-type credential func(context.Context) (string, error)
-
-// login is a request for a token: fields, and the credential under the name of field.
-type login struct {
-	mount, field string
-	fields       map[string]string
-	credential   credential
-}
-
-func (c *client) prepareLogin(ctx context.Context, r provider.Resolver) (err error) {
-	stored := func(ref provider.SecretRef) (credential, error) {
-		value, err := ref.Resolve(ctx, r)
-		return func(context.Context) (string, error) { return strings.TrimSpace(value), nil }, err
-	}
-	minted := func(ref provider.ServiceAccountRef, audiences []string, life time.Duration) (credential, error) {
-		account, err := r.ServiceAccount(ctx, ref)
-		audiences = append(audiences, ref.Audiences...)
-		return func(ctx context.Context) (string, error) { return account.Token(ctx, audiences, life) }, err
-	}
-	switch a := c.Auth; {
-	case a.Token != nil:
-		c.token.value, err = a.Token.Resolve(ctx, r)
-		c.token.value = strings.TrimSpace(c.token.value)
-	case a.AppRole != nil:
-		role := a.AppRole.RoleID
-		if role == "" && a.AppRole.RoleRef != nil {
-			if role, err = a.AppRole.RoleRef.Resolve(ctx, r); err != nil {
-				return err
-			}
-		}
-		c.login = &login{mount: cmp.Or(a.AppRole.Path, "approle"), field: "secret_id", fields: map[string]string{"role_id": strings.TrimSpace(role)}}
-		c.login.credential, err = stored(a.AppRole.Secret)
-	case a.Kubernetes != nil:
-		k := a.Kubernetes
-		c.login = &login{mount: cmp.Or(k.MountPath, "kubernetes"), field: "jwt", fields: map[string]string{"role": k.Role}}
-		switch {
-		case k.Account != nil:
-			c.login.credential, err = minted(*k.Account, nil, mintedLife)
-		case k.Secret != nil:
-			k.Secret.Key = cmp.Or(k.Secret.Key, "token")
-			c.login.credential, err = stored(*k.Secret)
-		default:
-			c.login.credential, err = ownToken, r.Scope().NeedAmbient("kubernetes")
-		}
-	case a.JWT != nil:
-		c.login = &login{mount: cmp.Or(a.JWT.Path, "jwt"), field: "jwt", fields: map[string]string{"role": a.JWT.Role}}
-		if a.JWT.Secret != nil {
-			c.login.credential, err = stored(*a.JWT.Secret)
-		} else if m := a.JWT.Minted; m != nil {
-			if m.Audiences == nil {
-				m.Audiences = []string{"vault"}
-			}
-			c.login.credential, err = minted(m.Account, m.Audiences, cmp.Or(time.Duration(m.Seconds)*time.Second, mintedLife))
-		}
-	}
-	return err
-}
-
-func ownToken(context.Context) (string, error) {
-	token, err := os.ReadFile(ownTokenFile)
-	return string(token), err
 }

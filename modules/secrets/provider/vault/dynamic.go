@@ -1,32 +1,23 @@
 package vault
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"net/http"
-	"net/url"
 	"time"
 
+	"github.com/pintle-dev/pintle/modules/secrets/internal/api"
 	"github.com/pintle-dev/pintle/modules/secrets/provider"
 )
 
-func (c *client) Issue(ctx context.Context, raw json.RawMessage) (map[string][]byte, time.Duration, error) {
-	var spec struct {
-		Path, Method, ResultType string
-		Parameters               json.RawMessage
-		GetParameters            url.Values
-		AllowEmptyResponse       bool
-	}
-	if err := json.Unmarshal(raw, &spec); err != nil {
-		return nil, 0, err
-	}
-	r := request{method: cmp.Or(spec.Method, http.MethodGet), path: spec.Path, body: spec.Parameters}
+// Issue serves VaultDynamicSecret. It also returns how long the values work, or 0 for ever.
+func (c *client) Issue(ctx context.Context, spec *api.DynamicSpec) (map[string][]byte, time.Duration, error) {
+	r := request{method: spec.Method, path: spec.Path, body: spec.Parameters}
 	if r.method == http.MethodGet {
 		r.query, r.body = spec.GetParameters, nil
 	}
-	answer, t, err := c.callAs(ctx, r)
+	answer, t, err := c.callAs(ctx, r, token.young)
 	if errors.Is(err, provider.ErrNotFound) || err == nil && len(answer.raw) == 0 {
 		if spec.AllowEmptyResponse {
 			return nil, 0, nil
@@ -54,20 +45,20 @@ func (c *client) Issue(ctx context.Context, raw json.RawMessage) (map[string][]b
 		return values, 0, err
 	}
 	if c.login == nil {
-		t.expires = c.fixedTokenExpiry(ctx)
+		t.issued, t.life = time.Now(), c.fixedTokenLife(ctx)
 	}
 	life := time.Duration(seconds) * time.Second
-	if left := max(time.Until(t.expires), time.Second); !t.expires.IsZero() && (life == 0 || left < life) {
+	if left := max(t.life-time.Since(t.issued), time.Second); t.life > 0 && (life == 0 || left < life) {
 		life = left
 	}
 	return values, life, nil
 }
 
-// fixedTokenExpiry is zero if the token does not expire, or may not look itself up.
-func (c *client) fixedTokenExpiry(ctx context.Context) time.Time {
+// fixedTokenLife is 0 if the token does not expire, or may not look itself up.
+func (c *client) fixedTokenLife(ctx context.Context) time.Duration {
 	var self struct{ TTL int64 }
-	if answer, err := c.call(ctx, lookupSelf); err != nil || json.Unmarshal(answer.Data, &self) != nil || self.TTL == 0 {
-		return time.Time{}
+	if answer, err := c.call(ctx, lookupSelf); err != nil || json.Unmarshal(answer.Data, &self) != nil {
+		return 0
 	}
-	return time.Now().Add(time.Duration(self.TTL) * time.Second)
+	return time.Duration(self.TTL) * time.Second
 }

@@ -10,13 +10,12 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/util/jsonpath"
 
 	"github.com/pintle-dev/pintle/modules/secrets/internal/guard"
 	"github.com/pintle-dev/pintle/modules/secrets/internal/render"
@@ -76,8 +75,16 @@ func (webhook) Validate(raw json.RawMessage, scope provider.Scope) error {
 			return fmt.Errorf("%s: %w", field, err)
 		}
 	}
+	if path := c.Result.JSONPath; path != "" && !strings.Contains(path, "{{") {
+		if _, err := parsePath(path); err != nil {
+			return err
+		}
+	}
 	return c.Validate(scope)
 }
+
+// mayUseNamespace finds the templates that name the namespace, or take all of remoteRef.
+var mayUseNamespace = regexp.MustCompile(`namespace|\.remoteRef[^.]`)
 
 // typeLabel is how a Secret's owner agrees to its being sent to a URL of the store's choosing.
 const typeLabel = "external-secrets.io/type"
@@ -105,7 +112,7 @@ func (webhook) Open(ctx context.Context, raw json.RawMessage, r provider.Resolve
 		return nil, err
 	}
 	for _, text := range c.templates() {
-		if strings.Contains(text, "namespace") {
+		if mayUseNamespace.MatchString(text) {
 			if c.namespace, err = r.Namespace(); err != nil {
 				return nil, err
 			}
@@ -164,45 +171,3 @@ func (c *client) Read(ctx context.Context, ref provider.Ref) (provider.Secret, e
 	}
 	return pick(body, filled["result.jsonPath"])
 }
-
-func pick(body []byte, path string) (provider.Secret, error) {
-	var document any
-	if json.Unmarshal(body, &document) != nil {
-		return nil, errors.New("the reply is not JSON, as result.jsonPath needs")
-	}
-	if path != "$" {
-		query := jsonpath.New("")
-		if query.Parse("{"+path+"}") != nil {
-			return nil, errors.New("result.jsonPath is not valid")
-		}
-		matches, err := query.FindResults(document)
-		if err != nil || len(matches) == 0 || len(matches[0]) == 0 {
-			return nil, errors.New("result.jsonPath matches nothing in the reply")
-		}
-		document = matches[0][0].Interface()
-	}
-	for {
-		switch value := document.(type) {
-		case nil:
-			return result(nil), nil
-		case string:
-			return result(value), nil
-		case float64:
-			return result(strconv.FormatFloat(value, 'f', 0, 64)), nil
-		case []any:
-			if len(value) == 0 {
-				return nil, errors.New("result.jsonPath matches an empty list")
-			}
-			document = value[0]
-		default:
-			encoded, err := json.Marshal(value)
-			return result(encoded), err
-		}
-	}
-}
-
-// result ignores the property, which was part of the request.
-type result []byte
-
-func (r result) Value(string) ([]byte, error)          { return r, nil }
-func (r result) Map(string) (map[string][]byte, error) { return provider.JSON(r).Map("") }

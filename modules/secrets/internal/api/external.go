@@ -56,6 +56,18 @@ func (s *ExternalSpec) Once() bool {
 	return s.RefreshPolicy == CreatedOnce || s.RefreshPolicy == Periodic && s.RefreshInterval.Value() == 0
 }
 
+// Sources returns that of each entry, in the order in which they are read.
+func (s *ExternalSpec) Sources() []Source {
+	all := make([]Source, 0, len(s.DataFrom)+len(s.Data))
+	for _, from := range s.DataFrom {
+		all = append(all, from.Source)
+	}
+	for _, d := range s.Data {
+		all = append(all, d.Source)
+	}
+	return all
+}
+
 // StoreOf returns the store that an entry reads.
 func (s *ExternalSpec) StoreOf(source Source) StoreRef {
 	if source.Store != nil && source.Store.Name != "" {
@@ -104,11 +116,16 @@ type Template struct {
 	From          []TemplateFrom    `json:"templateFrom"`
 }
 
-// Metadata is for an object that is made.
-type Metadata struct {
+// Marks are for an object that is made.
+type Marks struct {
 	Labels      map[string]string `json:"labels"`
 	Annotations map[string]string `json:"annotations"`
-	Finalizers  []string          `json:"finalizers"`
+}
+
+// Metadata is a template's.
+type Metadata struct {
+	Marks
+	Finalizers []string `json:"finalizers"`
 }
 
 // TemplateFrom is one source of templates.
@@ -207,118 +224,13 @@ type MergeRewrite struct {
 	ConflictPolicy string   `json:"conflictPolicy"`
 }
 
-// StoreSpec is the spec of either kind of store.
-type StoreSpec struct {
-	Provider   map[string]json.RawMessage `json:"provider"`
-	Controller string                     `json:"controller"`
-	// RetrySettings is accepted and not used: a failed sync is retried as a whole.
-	RetrySettings   json.RawMessage  `json:"retrySettings"`
-	RefreshInterval json.RawMessage  `json:"refreshInterval"`
-	Conditions      []StoreCondition `json:"conditions"`
-
-	// CheckEvery is RefreshInterval, parsed.
-	CheckEvery time.Duration `json:"-"`
-}
-
-// StoreCondition admits namespaces to a ClusterSecretStore.
-type StoreCondition struct {
-	Selector   *metav1.LabelSelector `json:"namespaceSelector"`
-	Namespaces []string              `json:"namespaces"`
-	Regexes    []string              `json:"namespaceRegexes"`
-}
-
 // ClusterExternalSpec is the spec of a ClusterExternalSecret.
 type ClusterExternalSpec struct {
 	Spec        json.RawMessage         `json:"externalSecretSpec"`
 	Name        string                  `json:"externalSecretName"`
-	Metadata    Metadata                `json:"externalSecretMetadata"`
+	Metadata    Marks                   `json:"externalSecretMetadata"`
 	Selector    *metav1.LabelSelector   `json:"namespaceSelector"`
 	Selectors   []*metav1.LabelSelector `json:"namespaceSelectors"`
 	Namespaces  []string                `json:"namespaces"`
 	RefreshTime Duration                `json:"refreshTime"`
-}
-
-// PushSpec is the spec of a PushSecret.
-type PushSpec struct {
-	Stores   []PushStore `json:"secretStoreRefs"`
-	Selector struct {
-		Secret *struct {
-			Name     string                `json:"name"`
-			Selector *metav1.LabelSelector `json:"selector"`
-		} `json:"secret"`
-		Generator *GeneratorRef `json:"generatorRef"`
-	} `json:"selector"`
-	Data            []PushData `json:"data"`
-	DataTo          []PushTo   `json:"dataTo"`
-	Template        *Template  `json:"template"`
-	UpdatePolicy    string     `json:"updatePolicy"`
-	DeletionPolicy  string     `json:"deletionPolicy"`
-	RefreshInterval Duration   `json:"refreshInterval"`
-}
-
-// PushStore names stores, or selects them.
-type PushStore struct {
-	StoreRef
-	Selector *metav1.LabelSelector `json:"labelSelector"`
-}
-
-// PushData pushes one key, or the whole Secret.
-type PushData struct {
-	Match struct {
-		SecretKey string `json:"secretKey,omitempty"`
-		Remote    struct {
-			Key      string `json:"remoteKey"`
-			Property string `json:"property,omitempty"`
-		} `json:"remoteRef"`
-	} `json:"match"`
-	Metadata   json.RawMessage `json:"metadata,omitempty"`
-	Conversion string          `json:"conversionStrategy,omitempty"`
-}
-
-// PushTo pushes every key that matches.
-type PushTo struct {
-	Store      *PushStore      `json:"storeRef"`
-	RemoteKey  string          `json:"remoteKey"`
-	Match      *Pattern        `json:"match"`
-	Rewrite    []Rewrite       `json:"rewrite"`
-	Metadata   json.RawMessage `json:"metadata"`
-	Conversion string          `json:"conversionStrategy"`
-}
-
-// PushMetadata wraps a provider's options.
-type PushMetadata struct {
-	metav1.TypeMeta `json:",inline"`
-	Spec            json.RawMessage `json:"spec"`
-}
-
-// PasswordSpec is the spec of a Password.
-type PasswordSpec struct {
-	Length           int      `json:"length"`
-	Digits           *int     `json:"digits"`
-	Symbols          *int     `json:"symbols"`
-	SymbolCharacters string   `json:"symbolCharacters"`
-	NoUpper          bool     `json:"noUpper"`
-	AllowRepeat      bool     `json:"allowRepeat"`
-	SecretKeys       []string `json:"secretKeys"`
-	Encoding         string   `json:"encoding"`
-}
-
-// SSHKeySpec is the spec of an SSHKey.
-type SSHKeySpec struct {
-	KeyType string `json:"keyType"`
-	KeySize int    `json:"keySize"`
-	Comment string `json:"comment"`
-}
-
-// DynamicSpec is the spec of a VaultDynamicSecret.
-type DynamicSpec struct {
-	Provider           json.RawMessage     `json:"provider"`
-	Controller         string              `json:"controller"`
-	Path               string              `json:"path"`
-	Method             string              `json:"method"`
-	Parameters         json.RawMessage     `json:"parameters"`
-	GetParameters      map[string][]string `json:"getParameters"`
-	ResultType         string              `json:"resultType"`
-	AllowEmptyResponse bool                `json:"allowEmptyResponse"`
-	RetrySettings      json.RawMessage     `json:"retrySettings"`
 }

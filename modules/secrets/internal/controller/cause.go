@@ -1,0 +1,77 @@
+package controller
+
+import (
+	"strings"
+	"time"
+
+	"github.com/pintle-dev/pintle/modules/secrets/internal/api"
+	"github.com/pintle-dev/pintle/modules/secrets/internal/due"
+)
+
+// cause is why a sync is needed.
+type cause string
+
+const (
+	noCause  cause = ""
+	first    cause = "it is new"
+	edited   cause = "it was edited"
+	damaged  cause = "its target is missing or was changed"
+	newInput cause = "a store, a credential or a template changed"
+	retry    cause = "the last sync failed"
+	periodic cause = "its refresh is due"
+)
+
+func (e *external) cause(found inspection) cause {
+	policy, wasMissing := e.spec.Target.CreationPolicy, strings.HasSuffix(e.status.Ready().Reason, string(absent))
+	valid := found.intact && !wasMissing || policy == api.Orphan || policy == api.None || policy == api.Merge && !found.exists && wasMissing
+	repeatable := !e.spec.Once() && !e.spec.Generates()
+	next := e.nextRefresh(found.refreshBy)
+	switch {
+	case e.status.SyncedResourceVersion == "":
+		return first
+	case e.status.SyncedResourceVersion != e.version && !e.spec.Once():
+		return edited
+	case !valid:
+		return damaged
+	case repeatable && e.status.Ready().Status != "True":
+		return retry
+	case repeatable && e.record.inputs != "" && e.record.inputs != e.sources.version():
+		return newInput
+	case !next.IsZero() && !next.After(time.Now()):
+		e.memory.measure(e.record, func(m *measures) { m.due = next })
+		return periodic
+	}
+	return noCause
+}
+
+// nextRefresh is zero for never. A lease that runs out does not wait for a window.
+func (e *external) nextRefresh(refreshBy time.Time) time.Time {
+	if e.spec.RefreshPolicy != api.Periodic || e.spec.Once() {
+		return time.Time{}
+	}
+	seed := string(e.run.Object.UID)
+	if e.spec.Generates() {
+		seed = "" // a password is never replaced early
+	}
+	next := due.After(e.record.lastSync(e.status.RefreshTime), e.spec.RefreshInterval.Value(), seed)
+	if now := time.Now(); !next.After(now) {
+		if again, blocked := due.Blocked(e.spec.SyncWindows, now); blocked {
+			next = again
+		}
+	}
+	if !refreshBy.IsZero() && refreshBy.Before(next) {
+		next = refreshBy
+		if soonest := e.record.synced.Add(time.Second); next.Before(soonest) {
+			next = soonest
+		}
+	}
+	return next
+}
+
+func (e *external) schedule(refreshBy time.Time) {
+	next := e.nextRefresh(refreshBy)
+	if !next.IsZero() {
+		e.run.RequeueAfter(time.Until(next))
+	}
+	e.memory.measure(e.record, func(m *measures) { m.due = next })
+}

@@ -1,0 +1,100 @@
+package validate
+
+import (
+	"encoding/json"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/pintle-dev/pintle/modules/secrets/internal/api"
+	"github.com/pintle-dev/pintle/modules/secrets/provider"
+)
+
+// Push parses the spec of a PushSecret.
+func (r *Rules) Push(raw json.RawMessage) (s *api.PushSpec, p Problems) {
+	if s = new(api.PushSpec); !decode(&p, "spec", raw, s) {
+		return s, p
+	}
+	p.oneOf("spec.updatePolicy", &s.UpdatePolicy, "Replace", "IfNotExists")
+	p.oneOf("spec.deletionPolicy", &s.DeletionPolicy, api.None, api.Delete)
+	p.duration("spec.refreshInterval", &s.RefreshInterval, time.Hour)
+	if len(s.Stores) == 0 {
+		p.invalid("spec.secretStoreRefs", "needs a store")
+	}
+	for i := range s.Stores {
+		p.pushStore(at("spec.secretStoreRefs", i), &s.Stores[i])
+	}
+	switch secret, generator := s.Selector.Secret, s.Selector.Generator; {
+	case count(secret != nil, generator != nil) != 1:
+		p.invalid("spec.selector", "needs exactly one of secret and generatorRef")
+	case generator != nil:
+		p.generator("spec.selector.generatorRef", generator)
+	case count(secret.Name != "", secret.Selector != nil) != 1:
+		p.invalid("spec.selector.secret", "needs exactly one of name and selector")
+	default:
+		p.selector("spec.selector.secret.selector", secret.Selector)
+	}
+	for i := range s.Data {
+		d, field := &s.Data[i], at("spec.data", i)
+		p.required(field+".match.remoteRef.remoteKey", d.Match.Remote.Key)
+		r.pushOptions(&p, field, &d.Conversion, d.Metadata)
+	}
+	for i := range s.DataTo {
+		d, field := &s.DataTo[i], at("spec.dataTo", i)
+		if d.Store != nil {
+			p.pushStore(field+".storeRef", d.Store)
+		}
+		if d.Match != nil {
+			p.pattern(field+".match.regexp", d.Match.Regexp)
+		}
+		if slices.ContainsFunc(d.Rewrite, func(r api.Rewrite) bool { return r.Merge != nil }) {
+			p.invalid(field+".rewrite", "cannot merge")
+		}
+		p.rewrites(field+".rewrite", d.Rewrite)
+		r.pushOptions(&p, field, &d.Conversion, d.Metadata)
+	}
+	if s.Template != nil {
+		if p.template("spec.template", s.Template, false); len(s.Template.Metadata.Finalizers) > 0 {
+			p.unsupported("spec.template.metadata.finalizers", "a finalizer on a pushed secret")
+		}
+	}
+	return s, p
+}
+
+func (p *Problems) pushStore(field string, s *api.PushStore) {
+	p.oneOf(field+".kind", &s.Kind, api.KindStore, api.KindClusterStore)
+	p.selector(field+".labelSelector", s.Selector)
+	if s.Name == "" && s.Selector == nil {
+		p.invalid(field, "needs name or labelSelector")
+	}
+}
+
+// pushOptions names as unsupported the options that no provider takes. Which store gets them is known only later.
+func (r *Rules) pushOptions(p *Problems, field string, conversion *string, raw json.RawMessage) {
+	p.oneOf(field+".conversionStrategy", conversion, api.None, "ReverseUnicode")
+	var metadata api.PushMetadata
+	p.add(field+".metadata", provider.Decode(raw, &metadata))
+	var closest error
+	var known bool
+	for _, name := range slices.Sorted(maps.Keys(r.Providers)) {
+		err := Options(r.Providers[name], metadata.Spec)
+		if err == nil {
+			return
+		}
+		// One that knows every field and refuses a value is closer than any that lacks a field.
+		_, lacks := errors.AsType[*provider.UnsupportedError](err)
+		if closest == nil || !lacks || !known && len(err.Error()) < len(closest.Error()) {
+			closest, known = err, !lacks
+		}
+	}
+	p.add(field+".metadata.spec", closest)
+}
+
+// Options checks those of one entry of a PushSecret.
+func Options(serving provider.Provider, options json.RawMessage) error {
+	if validator, takes := serving.(provider.OptionValidator); takes {
+		return validator.ValidateOptions(options)
+	}
+	return provider.Decode(options, &struct{}{})
+}

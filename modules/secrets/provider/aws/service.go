@@ -1,0 +1,119 @@
+package aws
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"regexp"
+	"strings"
+	"time"
+
+	sdk "github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/retry"
+	signer "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
+	"github.com/aws/aws-sdk-go-v2/service/sts"
+
+	"github.com/pintle-dev/pintle/modules/secrets/internal/guard"
+)
+
+// service is a client of the protocol AWS JSON 1.1.
+type service struct {
+	// name is the one in hosts and signatures, and target the one before each operation.
+	name, target     string
+	region, endpoint string
+	http             *http.Client
+	credentials      sdk.CredentialsProvider
+}
+
+// locate takes the domain of the region's partition from the SDK's table for STS.
+func (s *service) locate(ctx context.Context, endpoint string) error {
+	if s.endpoint = endpoint; endpoint != "" {
+		return guard.CheckURL("the endpoint of "+s.name, endpoint)
+	}
+	found, err := sts.NewDefaultEndpointResolverV2().ResolveEndpoint(ctx, sts.EndpointParameters{Region: &s.region})
+	s.endpoint = "https://" + s.name + strings.TrimPrefix(found.URI.Host, "sts")
+	return err
+}
+
+func (s *service) Check(ctx context.Context) error {
+	if _, err := s.credentials.Retrieve(ctx); err != nil {
+		return noCredentials(err)
+	}
+	return nil
+}
+
+var (
+	errorCode    = regexp.MustCompile(`^[A-Za-z]{1,64}$`)
+	errMalformed = errors.New("the reply is not one of AWS's")
+)
+
+// refusal shows its code and hides its message, which can quote a value.
+type refusal struct{ code, message string }
+
+func (r refusal) Error() string { return "AWS answered " + r.code }
+
+func codeOf(err error) string {
+	refused, _ := errors.AsType[refusal](err)
+	return refused.code
+}
+
+func refusalOf(reply *http.Response, body []byte) error {
+	var fields struct {
+		Type    string `json:"__type"`
+		Message string
+	}
+	_ = json.Unmarshal(body, &fields) // a proxy's page has neither
+	code, _, _ := strings.Cut(cmp.Or(reply.Header.Get("X-Amzn-Errortype"), fields.Type), ":")
+	if code = code[strings.LastIndex(code, "#")+1:]; !errorCode.MatchString(code) {
+		return guard.StatusError(reply.StatusCode)
+	}
+	if _, throttled := retry.DefaultThrottleErrorCodes[code]; throttled || code == "TooManyUpdates" {
+		return guard.Temporary(refusal{code: code})
+	}
+	return refusal{code, fields.Message}
+}
+
+// call makes one operation. Its reply must be a JSON object.
+func call[Out, In any](ctx context.Context, s *service, operation string, in In) (out Out, err error) {
+	body, err := json.Marshal(in)
+	if err != nil {
+		return out, err
+	}
+	digest := sha256.Sum256(body)
+	err = guard.Retry(ctx, func() error {
+		identity, err := s.credentials.Retrieve(ctx)
+		if err != nil {
+			return noCredentials(err)
+		}
+		signed, err := http.NewRequestWithContext(ctx, http.MethodPost, s.endpoint, nil)
+		if err != nil {
+			return err
+		}
+		signed.Header = http.Header{"Content-Type": {"application/x-amz-json-1.1"}, "X-Amz-Target": {s.target + "." + operation}}
+		if err := signer.NewSigner().SignHTTP(ctx, identity, signed, hex.EncodeToString(digest[:]), s.name, s.region, time.Now()); err != nil {
+			return fmt.Errorf("signing the request: %w", err)
+		}
+		reply, text, err := guard.Call(ctx, s.http, http.MethodPost, signed.URL.String(), signed.Header, body)
+		switch {
+		case err != nil:
+			return err
+		case reply.StatusCode != http.StatusOK:
+			return refusalOf(reply, text)
+		case len(text) > 0 && json.Unmarshal(text, &out) != nil:
+			return errMalformed
+		}
+		return nil
+	})
+	return out, err
+}
+
+// do is call for an operation whose reply does not matter.
+func do[In any](ctx context.Context, s *service, operation string, in In) error {
+	_, err := call[json.RawMessage](ctx, s, operation, in)
+	return err
+}

@@ -1,0 +1,77 @@
+package vault
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/pintle-dev/pintle/modules/secrets/internal/guard"
+	"github.com/pintle-dev/pintle/modules/secrets/provider"
+)
+
+func (c *client) list(ctx context.Context, folder string, found *guard.Found) (keys []string, err error) {
+	for folders := []string{folder}; len(folders) > 0; folders = folders[1:] {
+		answer, err := c.call(ctx, request{method: http.MethodGet, path: c.pathOf("metadata", folders[0]), query: url.Values{"list": {"true"}}})
+		if errors.Is(err, provider.ErrNotFound) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		var listed struct{ Keys []string }
+		if json.Unmarshal(answer.Data, &listed) != nil || listed.Keys == nil {
+			return nil, errMalformed
+		}
+		if err := found.Page(len(listed.Keys)); err != nil {
+			return nil, err
+		}
+		for _, name := range listed.Keys {
+			if strings.HasSuffix(name, "/") {
+				folders = append(folders, folders[0]+name)
+			} else {
+				keys = append(keys, folders[0]+name)
+			}
+		}
+	}
+	return keys, nil
+}
+
+func (c *client) Find(ctx context.Context, q provider.Query) (map[string][]byte, error) {
+	folder := q.Path
+	if folder != "" && !strings.HasSuffix(folder, "/") {
+		folder += "/"
+	}
+	var found guard.Found
+	keys, err := c.list(ctx, folder, &found)
+	if err != nil {
+		return nil, err
+	}
+	for _, key := range keys {
+		matches, err := c.matches(ctx, q, key)
+		if matches {
+			var data object
+			if data, err = c.data(ctx, key, ""); err == nil {
+				err = found.Add(key, encode(data))
+			}
+		}
+		if err != nil && !errors.Is(err, provider.ErrNotFound) {
+			return nil, err
+		}
+	}
+	return found.Values, nil
+}
+
+func (c *client) matches(ctx context.Context, q provider.Query, key string) (bool, error) {
+	if q.Name != nil || len(q.Tags) == 0 {
+		return q.Name == nil || q.Name.MatchString(key), nil
+	}
+	m, err := c.metadata(ctx, key)
+	for name, want := range q.Tags {
+		if have, tagged := m.Custom[name]; !tagged || have != want {
+			return false, err
+		}
+	}
+	return true, nil
+}

@@ -1,0 +1,91 @@
+package vault
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"time"
+
+	"github.com/pintle-dev/pintle/modules/secrets/internal/guard"
+	"github.com/pintle-dev/pintle/modules/secrets/provider"
+)
+
+type token struct {
+	value  string
+	issued time.Time
+	life   time.Duration // 0 for ever
+	// used counts requests, of which Vault allows only uses, unless that is 0.
+	used, uses int
+}
+
+func (t token) valid() bool {
+	return t.value != "" && (t.life == 0 || time.Since(t.issued) < t.life) && (t.uses == 0 || t.used < t.uses)
+}
+
+// lasts reports whether the token is not near its end.
+func (t token) lasts() bool {
+	return t.life == 0 || time.Since(t.issued) < t.life-min(t.life/5, time.Minute)
+}
+
+// young is for issuing credentials, which end with the token.
+func (t token) young() bool { return t.life == 0 || time.Since(t.issued) < t.life/5 }
+
+// token returns one for a single request. It logs in unless the present one suits, and makes do with that if it must.
+func (c *client) token(ctx context.Context, suits func(token) bool) (token, error) {
+	l := c.login
+	if l == nil {
+		return token{value: c.fixed}, nil
+	}
+	select {
+	case l.lock <- struct{}{}:
+		defer func() { <-l.lock }()
+	case <-ctx.Done():
+		return token{}, guard.Explain(ctx.Err())
+	}
+	if !l.current.valid() || !suits(l.current) {
+		if l.failure == nil || time.Since(l.failedAt) > time.Second {
+			c.replaceToken(ctx)
+		}
+		if l.failure != nil && (!l.current.valid() || !errors.Is(l.failure, provider.ErrTemporary)) {
+			return token{}, fmt.Errorf("logging in at auth/%s: %w", l.mount, l.failure)
+		}
+	}
+	l.current.used++
+	return l.current, nil
+}
+
+func (c *client) replaceToken(ctx context.Context) {
+	l := c.login
+	fresh, err := c.logIn(ctx)
+	if errors.Is(err, provider.ErrNotFound) {
+		err = guard.StatusError(http.StatusNotFound) // it is no missing secret
+	}
+	if l.failure, l.failedAt = err, time.Now(); err == nil {
+		l.current = fresh
+	}
+}
+
+func (c *client) logIn(ctx context.Context) (token, error) {
+	fields := maps.Clone(c.login.fields)
+	var err error
+	if fields[c.login.field], err = c.login.credential(ctx); err != nil {
+		return token{}, err
+	}
+	start := time.Now()
+	answer, err := c.send(ctx, c.authNamespace(), "", request{method: http.MethodPost, path: "auth/" + c.login.mount + "/login", body: encode(fields)})
+	if err != nil {
+		return token{}, err
+	}
+	var granted struct {
+		Token   string `json:"client_token"`
+		Seconds int64  `json:"lease_duration"`
+		Uses    int    `json:"num_uses"`
+	}
+	if json.Unmarshal(answer.Auth, &granted) != nil || granted.Token == "" {
+		return token{}, errMalformed
+	}
+	return token{value: granted.Token, issued: start, life: time.Duration(granted.Seconds) * time.Second, uses: granted.Uses}, nil
+}
