@@ -7,12 +7,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
 	"os/exec"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -23,6 +19,7 @@ import (
 
 	"github.com/pintle-dev/pintle/bench/harness"
 	"github.com/pintle-dev/pintle/internal/cluster"
+	"github.com/pintle-dev/pintle/internal/objfile"
 )
 
 const (
@@ -41,6 +38,8 @@ type site struct {
 	process *harness.Process
 	flags   []string
 	health  string
+	// port is that of the webhooks.
+	port string
 }
 
 func (m *measurer) newSite(ctx context.Context, flags ...string) (s *site, err error) {
@@ -51,7 +50,43 @@ func (m *measurer) newSite(ctx context.Context, flags ...string) (s *site, err e
 	if s.client, err = kubernetes.NewForConfig(s.cluster.Config); err != nil {
 		return nil, err
 	}
+	if err := s.install(ctx); err != nil {
+		return nil, err
+	}
 	return s, s.start(ctx)
+}
+
+// install creates the suite's CRDs and webhook configurations, and a Service that leads to this machine.
+func (s *site) install(ctx context.Context) error {
+	address, err := harness.FreeAddress()
+	if err != nil {
+		return err
+	}
+	_, s.port, _ = strings.Cut(address, ":")
+	paths := map[string]string{
+		"Namespace": "/api/v1/namespaces", "CustomResourceDefinition": "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
+		"MutatingWebhookConfiguration":   "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations",
+		"ValidatingWebhookConfiguration": "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations",
+	}
+	for _, choice := range []string{"--format=crds", "--service-port=" + s.port} {
+		manifests, err := exec.CommandContext(ctx, s.program, "manifests", "--modules=certs", choice).Output()
+		if err != nil {
+			return fmt.Errorf("getting the manifests: %w", err)
+		}
+		for document, err := range objfile.Parse("manifests", manifests) {
+			var object metav1.TypeMeta
+			if err == nil {
+				err = json.Unmarshal(document.JSON, &object)
+			}
+			if path := paths[object.Kind]; err == nil && path != "" {
+				err = s.create(ctx, path, string(document.JSON))
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return s.create(ctx, "/api/v1/namespaces/pintle-suite-system/services", `{"metadata": {"name": "pintle-suite"}, "spec": {"type": "ExternalName", "externalName": "localhost"}}`)
 }
 
 func (s *site) close() {
@@ -63,7 +98,10 @@ func (s *site) start(ctx context.Context) (err error) {
 	if s.health, err = harness.FreeAddress(); err != nil {
 		return err
 	}
-	args := append([]string{"dev", "--modules=certs", "--kubeconfig=" + s.cluster.Kubeconfig, "--health-address=" + s.health, "--log-level=warn"}, s.flags...)
+	args := append([]string{
+		"run", "--modules=certs", "--kubeconfig=" + s.cluster.Kubeconfig, "--health-address=" + s.health, "--log-level=warn",
+		"--webhook-address=127.0.0.1:" + s.port, "--service-port=" + s.port, "--drain=0s",
+	}, s.flags...)
 	if s.process, err = s.lab.Start("pintle-suite", exec.Command(s.program, args...)); err != nil {
 		return err
 	}
@@ -194,82 +232,4 @@ func (s *site) verify(ctx context.Context, batch [][]string) error {
 		}
 		return err
 	})
-}
-
-// sum adds up the samples of a metric whose lines match every pattern.
-func sum(text []byte, metric string, patterns ...*regexp.Regexp) (total float64) {
-	for line := range strings.Lines(string(text)) {
-		if strings.HasPrefix(line, metric+"{") && !slices.ContainsFunc(patterns, func(p *regexp.Regexp) bool { return !p.MatchString(line) }) {
-			value, _ := strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndexByte(line, ' '):]), 64)
-			total += value
-		}
-	}
-	return total
-}
-
-var (
-	writing    = regexp.MustCompile(`dry_run="".*verb="(POST|PUT|PATCH|APPLY|DELETE)"`)
-	ownKinds   = regexp.MustCompile(`group="(acme\.)?cert-manager\.io"`)
-	everything = regexp.MustCompile(`group="(acme\.)?cert-manager\.io"|resource="(secrets|localsubjectaccessreviews)"`)
-)
-
-func (s *site) writes(ctx context.Context, of *regexp.Regexp) (float64, error) {
-	text, err := s.client.RESTClient().Get().AbsPath("/metrics").DoRaw(ctx)
-	return sum(text, "apiserver_request_total", writing, of), err
-}
-
-// settledWrites waits for a second in which there are none, so that stragglers are counted.
-func (s *site) settledWrites(ctx context.Context, of *regexp.Regexp) (float64, error) {
-	for last, deadline := -1.0, time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(time.Second) {
-		now, err := s.writes(ctx, of)
-		if err != nil || now == last {
-			return now, err
-		}
-		last = now
-	}
-	return 0, errors.New("the writes do not stop")
-}
-
-// restart counts Secrets by their versions, since starting also writes that of the webhooks' own CA.
-func (s *site) restart(ctx context.Context, count int) (float64, error) {
-	s.process.Stop()
-	stored, err := s.secrets(ctx)
-	if err != nil {
-		return 0, err
-	}
-	before, err := s.writes(ctx, ownKinds)
-	if err == nil {
-		err = s.start(ctx)
-	}
-	if err == nil {
-		err = s.process.Await(ctx, patience, func() error { return s.reconciled(count) })
-	}
-	if err != nil {
-		return 0, err
-	}
-	after, err := s.settledWrites(ctx, ownKinds)
-	if err != nil {
-		return 0, err
-	}
-	now, err := s.secrets(ctx)
-	for name, secret := range now {
-		if secret.ResourceVersion != stored[name].ResourceVersion {
-			after++
-		}
-	}
-	return after - before, err
-}
-
-func (s *site) reconciled(count int) error {
-	time.Sleep(time.Second) // a scrape costs the process as much as many reconciles
-	response, err := http.Get("http://" + s.health + "/metrics")
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	text, err := io.ReadAll(response.Body)
-	if runs := sum(text, "pintle_reconcile_runs_total", regexp.MustCompile(`"certs/certificates"`)); err == nil && int(runs) < count {
-		return fmt.Errorf("%.0f of %d Certificates have been reconciled", runs, count)
-	}
-	return err
 }

@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"sync"
@@ -155,6 +156,61 @@ func TestAnOrderHasADeadlineAndIsPlacedAgain_C5(t *testing.T) {
 	f.placed(w, 2, 2)
 }
 
+// Let's Encrypt answers a new order with one that is pending for the same names.
+func TestTwoCertificatesThatTheCAGivesOneOrderAreBothIssued(t *testing.T) {
+	w := newWorld(t)
+	f := w.acme("")
+	var mu sync.Mutex
+	var first *httptest.ResponseRecorder
+	var shared atomic.Bool
+	f.intercept = func(out http.ResponseWriter, r *http.Request) bool {
+		mu.Lock()
+		defer mu.Unlock()
+		if shared.Load() || r.URL.Path != "/order-plz" {
+			return !shared.Load() && strings.HasPrefix(r.URL.Path, "/finalize-order/") && problem(out, 503, "serverInternal")
+		}
+		answer := first
+		if shared.Store(first != nil); first == nil {
+			answer = httptest.NewRecorder()
+			if f.proxy.ServeHTTP(answer, r); answer.Code == http.StatusCreated {
+				first = answer
+			}
+		}
+		out.Header().Set("Location", answer.Header().Get("Location"))
+		out.WriteHeader(answer.Code)
+		_, _ = out.Write(answer.Body.Bytes())
+		return true
+	}
+	w.start()
+	w.certify("a", "dnsNames: [$ZONE]")
+	w.certify("b", "dnsNames: [$ZONE]")
+	w.ready("a", 1)
+	w.ready("b", 1)
+	w.tidy()
+	f.placed(w, 2, 2)
+}
+
+func TestAnAccountThatTheCAHasLostIsRegisteredAgain(t *testing.T) {
+	w := newWorld(t)
+	pebble := must(acmelab.StartPebble(t.Context(), acmelab.PebbleOptions{DNS: w.knot.Address, Misbehave: true}))
+	defer pebble.Stop()
+	f, fresh := w.acme(""), w.newFront(pebble)
+	var reset atomic.Bool
+	f.intercept = func(out http.ResponseWriter, r *http.Request) bool {
+		if !reset.Load() {
+			return false
+		}
+		fresh.proxy.ServeHTTP(out, r)
+		return true
+	}
+	w.start()
+	w.says("Issuer", "issuer", api.Ready, "True")
+	reset.Store(true)
+	w.certify("web", "dnsNames: [$ZONE]")
+	w.ready("web", 1)
+	fresh.placed(w, 1, 1)
+}
+
 func TestAFailedRenewalLeavesTheSecretAndBacksOff(t *testing.T) {
 	w := newWorld(t)
 	f := w.acme("")
@@ -271,10 +327,10 @@ func TestAChallengeThatNeverPassesEndsAtTheDeadline(t *testing.T) {
 	w.tidy()
 }
 
-func TestCNAMEsAreFollowedUnlessAWildcardMadeThem_C10(t *testing.T) {
+func TestCNAMEsAreFollowedAcrossZonesUnlessAWildcardMadeThem_C10(t *testing.T) {
 	w := newWorld(t)
-	// The delegation stays within one zone, as Pebble follows no CNAME by itself.
-	check(t, errors.Join(w.knot.Add(w.text("*.$ZONE. CNAME wild.$NS.other.")), w.knot.Add(w.text("_acme-challenge.sub.$ZONE. CNAME proof.$NS-delegate.test."))))
+	check(t, errors.Join(w.knot.Add(w.text("*.$ZONE. CNAME wild.$NS.other.")),
+		w.knot.Add(w.text("_acme-challenge.sub.$ZONE. CNAME hop.$NS-delegate.test.")), w.knot.Add(w.text("hop.$NS-delegate.test. CNAME proof.$NS.other."))))
 	var written sync.Map
 	w.hook(func(_ bool, r dns01.Record) error {
 		written.Store(r.Name+" in "+r.Zone, true)
@@ -289,8 +345,11 @@ func TestCNAMEsAreFollowedUnlessAWildcardMadeThem_C10(t *testing.T) {
 	for key := range written.Range {
 		got = append(got, key.(string))
 	}
-	if slices.Sort(got); !slices.Equal(got, []string{w.text("_acme-challenge.$ZONE. in test."), w.text("proof.$NS-delegate.test. in test.")}) {
+	if slices.Sort(got); !slices.Equal(got, []string{w.text("_acme-challenge.$ZONE. in test."), w.text("proof.$NS.other. in other.")}) {
 		t.Errorf("wrote %q", got)
+	}
+	if left := w.txt("proof.$NS.other"); len(left) > 0 {
+		t.Errorf("the delegate still holds %q", left)
 	}
 }
 

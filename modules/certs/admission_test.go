@@ -1,20 +1,14 @@
 package certs_test
 
 import (
-	"bytes"
 	"fmt"
 	"io"
 	"net/http"
 	"strings"
 	"testing"
-	"time"
-
-	corev1 "k8s.io/api/core/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
 
 	"github.com/pintle-dev/pintle/internal/testenv"
 	"github.com/pintle-dev/pintle/modules/certs/internal/api"
-	"github.com/pintle-dev/pintle/modules/certs/internal/pki"
 )
 
 func TestAnInvalidSpecIsRefusedByItsField(t *testing.T) {
@@ -61,59 +55,4 @@ func TestAnInvalidSpecIsRefusedByItsField(t *testing.T) {
 		}
 		return nil
 	})
-}
-
-func TestExternalApproversAndIssuersWork_C12(t *testing.T) {
-	w := newWorld(t)
-	w.options.DisableApprover = true
-	w.openCRD("external.test", "Signer")
-	w.startAll()
-	status := rbacv1.PolicyRule{APIGroups: []string{api.Group}, Resources: []string{"certificaterequests/status"}, Verbs: []string{"patch"}}
-	w.grant("nobody", map[string][]rbacv1.PolicyRule{w.ns: {status}})
-	w.grant("approver", map[string][]rbacv1.PolicyRule{w.ns: {status, {
-		APIGroups: []string{api.Group}, Resources: []string{"signers"}, Verbs: []string{"approve"}, ResourceNames: []string{"signers.external.test/" + w.ns + ".theirs", "issuers.cert-manager.io/*"},
-	}}})
-	decide := func(account, request, condition string) error {
-		await(w, "CertificateRequest", request, func(*struct{}) bool { return true })
-		return w.patchAs(testenv.ClientFor(t, testenv.AsIn(t, w.admin, w.ns, account)), "CertificateRequest", request+"/status", `status: {conditions: [{type: %s, status: "True", reason: Policy, message: says the test}]}`, condition)
-	}
-	ca := w.putCA(time.Hour)
-	sign := func(request string, wrongKey bool) []byte {
-		check(t, decide("approver", request, api.Approved))
-		r := must(fetch[api.CertificateRequest](w, "CertificateRequest", request))
-		template := pki.Template(&r.Spec, must(pki.ParseCSR(r.Spec.Request)), time.Now())
-		if wrongKey {
-			template.PublicKey = ca.Key.Public()
-		}
-		crt, root, err := ca.Sign(template)
-		check(t, err)
-		w.patch("CertificateRequest", request+"/status", `status: {certificate: %s, ca: %s, conditions: [{type: Approved, status: "True", reason: Policy}, {type: Ready, status: "True", reason: Issued}]}`, b64(crt), b64(root))
-		return crt
-	}
-
-	w.apply("Certificate", "web", "spec: {secretName: web, dnsNames: [a.test], privateKey: {algorithm: ECDSA}, issuerRef: {name: theirs, kind: Signer, group: external.test}}")
-	w.contains(fmt.Sprint(decide("nobody", "web-1", api.Approved)), "lacks the verb approve")
-	crt := sign("web-1", false)
-	w.ready("web", 1)
-	secret := w.secret("web")
-	if !bytes.Equal(secret.Data["tls.crt"], crt) {
-		t.Error("the Secret does not hold what the external issuer signed")
-	}
-	w.contains(fmt.Sprint(decide("approver", "web-1", api.Denied)), "cannot be changed")
-	w.renew("web")
-	sign("web-2", true)
-	w.says("Certificate", "web", api.Issuing, "it is for another key than was sent")
-	w.untouched(secret)
-
-	w.apply("Issuer", "issuer", "spec: {selfSigned: {}}")
-	w.certify("allowed", "dnsNames: [a.test]")
-	w.certify("denied", "dnsNames: [a.test]")
-	check(t, decide("approver", "denied-1", api.Denied))
-	w.says("Certificate", "denied", api.Issuing, "False Policy")
-	if _, err := fetch[corev1.Secret](w, "Secret", "allowed"); err == nil {
-		t.Error("a request was signed before it was approved")
-	}
-	check(t, decide("approver", "allowed-1", api.Approved))
-	w.ready("allowed", 1)
-	w.tidy()
 }

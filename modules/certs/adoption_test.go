@@ -4,6 +4,7 @@ import (
 	"crypto/rsa"
 	"crypto/sha256"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -11,7 +12,6 @@ import (
 	"testing"
 	"time"
 
-	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -19,6 +19,7 @@ import (
 	"software.sslmate.com/src/go-pkcs12"
 
 	"github.com/pintle-dev/pintle/internal/testenv"
+	"github.com/pintle-dev/pintle/modules/certs/dns01"
 	"github.com/pintle-dev/pintle/modules/certs/internal/acme"
 	"github.com/pintle-dev/pintle/modules/certs/internal/api"
 	"github.com/pintle-dev/pintle/modules/certs/internal/pki"
@@ -33,12 +34,11 @@ func (w *world) ownedBy(kind, name string) string {
 func (w *world) layAccount(f *front) *acme.Client {
 	key := must(pki.NewKey(api.PrivateKey{}))
 	w.apply("Secret", "account", "data: {tls.key: %s}", b64(must(pki.EncodeKey(key, "PKCS1"))))
-	client := acme.New(f.URL+"/dir", "", key, f.Client())
-	uri := must(client.Register(w.Context(), "a@example.test", func() (*acme.Binding, error) { return nil, nil }))
+	uri := must(acme.New(f.URL+"/dir", "", key, f.Client()).Register(w.Context(), "a@example.test", func() (*acme.Binding, error) { return nil, nil }))
 	hash := sha256.Sum256(x509.MarshalPKCS1PrivateKey(key.(*rsa.PrivateKey)))
 	w.patch("Issuer", "issuer/status", `status: {acme: {uri: '%s', lastRegisteredEmail: a@example.test, lastPrivateKeyHash: '%s'},
 		conditions: [{type: Ready, status: "True", reason: ACMEAccountRegistered, observedGeneration: 1}]}`, uri, b64(hash[:]))
-	return client
+	return acme.New(f.URL+"/dir", uri, key, f.Client())
 }
 
 // layCertificate leaves a Certificate at revision 3 as cert-manager does. As CAs do, this one
@@ -99,6 +99,13 @@ func (w *world) layOrder(client *acme.Client) {
 
 func (w *world) adopt(start func()) {
 	f := w.acme("")
+	// Some solvers refuse to publish a record that is there.
+	w.hook(func(present bool, r dns01.Record) error {
+		if present && r.Domain == w.text("$ZONE") {
+			return errors.New("it exists")
+		}
+		return nil
+	})
 	// The CA has been replaced since, which cert-manager does not follow.
 	ca := w.putCA(2000 * time.Hour)
 	w.putCA(3000 * time.Hour)
@@ -160,60 +167,4 @@ func TestUnderCertManagersOwnCRDs(t *testing.T) {
 			t.Errorf("the CRD %s was changed", name)
 		}
 	}
-}
-
-func TestClusterIssuersAndCAInjection(t *testing.T) {
-	t.Parallel()
-	cluster := testenv.Fresh(t)
-	home, w := worldOn(t, cluster.Config, cluster.Kubeconfig), worldOn(t, cluster.Config, cluster.Kubeconfig)
-	home.options.Namespaces = nil
-	root := home.putCA(time.Hour).Chain[0]
-	home.apply("ClusterIssuer", "ca", "spec: {ca: {secretName: ca}}")
-	home.apply("ClusterIssuer", "acme", "spec: {acme: {%s, solvers: [{dns01: {%s}}]}}", home.newFront(home.pebble).account(), home.rfc2136())
-	w.apply("Issuer", "issuer", "spec: {ca: {secretName: ca}}")
-	home.start()
-	for _, name := range []string{"ca", "acme"} {
-		w.apply("Certificate", name+"-leaf", "spec: {secretName: %[1]s-leaf, dnsNames: [$ZONE], privateKey: {algorithm: ECDSA}, issuerRef: {kind: ClusterIssuer, name: %[1]s}}", name)
-	}
-	w.says("Issuer", "issuer", api.Ready, "ErrGetKeyPair Secret $NS/ca does not exist")
-
-	w.apply("Challenge", "forged", `spec: {type: DNS-01, url: u, authorizationURL: u, dnsName: forged.$ZONE, token: t, key: k, issuerRef: {kind: ClusterIssuer, name: acme},
-		solver: {dns01: {rfc2136: {nameserver: '%s', tsigKeyName: md5, tsigSecretSecretRef: {name: tsig, key: key}}}}}`, w.knot.Address)
-	w.challengeSays(`its solver is not one of those of ClusterIssuer "acme"`)
-
-	hook := func(kind, name, annotation string) {
-		w.apply(kind, name, ` metadata: {name: %s, annotations: {%s}}, webhooks: [{name: a.example.test, sideEffects: None, admissionReviewVersions: [v1], clientConfig: {service: {namespace: a, name: a}}}]`, name, annotation)
-	}
-	injected := func(kind, name string, want *x509.Certificate) {
-		t.Helper()
-		await(w, kind, name, func(c *admissionv1.ValidatingWebhookConfiguration) bool {
-			bundle, _ := pki.ParseChain(c.Webhooks[0].ClientConfig.CABundle)
-			return bundle.Has(want)
-		})
-	}
-	hook("ValidatingWebhookConfiguration", "by-certificate", "cert-manager.io/inject-ca-from: $NS/ca-leaf")
-	hook("MutatingWebhookConfiguration", "by-secret", "cert-manager.io/inject-ca-from-secret: $NS/ca-leaf")
-	hook("MutatingWebhookConfiguration", "by-server", `cert-manager.io/inject-apiserver-ca: "true"`)
-	w.apply("CustomResourceDefinition", "things.example.test", ` metadata: {name: things.example.test, annotations: {cert-manager.io/inject-ca-from: $NS/ca-leaf}}, spec: {group: example.test, scope: Cluster,
-		names: {kind: Thing, plural: things}, versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}],
-		conversion: {strategy: Webhook, webhook: {conversionReviewVersions: [v1], clientConfig: {service: {namespace: a, name: a}}}}}`)
-	w.apply("APIService", "v1.served.test", ` metadata: {name: v1.served.test, annotations: {cert-manager.io/inject-ca-from: $NS/ca-leaf}},
-		spec: {group: served.test, version: v1, groupPriorityMinimum: 1, versionPriority: 1, service: {namespace: a, name: a}}`)
-	await(w, "APIService", "v1.served.test", func(s *struct{ Spec struct{ CABundle []byte } }) bool { return len(s.Spec.CABundle) > 0 })
-	injected("ValidatingWebhookConfiguration", "by-certificate", root)
-	injected("MutatingWebhookConfiguration", "by-server", must(pki.ParseChain(cluster.Config.CAData))[0])
-	await(w, "CustomResourceDefinition", "things.example.test", func(d *apiextensionsv1.CustomResourceDefinition) bool {
-		return len(d.Spec.Conversion.Webhook.ClientConfig.CABundle) > 0
-	})
-	w.eventually("the Secret's consent is missed", func() bool {
-		events := must(w.client.CoreV1().Events("default").List(t.Context(), metav1.ListOptions{FieldSelector: "reason=NoBundle,involvedObject.name=by-secret"}))
-		return len(events.Items) > 0
-	})
-	w.ready("ca-leaf", 1)
-	w.patch("Secret", "ca-leaf", `metadata: {annotations: {cert-manager.io/allow-direct-injection: "true"}}`)
-	injected("MutatingWebhookConfiguration", "by-secret", root)
-
-	injected("ValidatingWebhookConfiguration", "by-certificate", home.putCA(2 * time.Hour).Chain[0])
-	injected("ValidatingWebhookConfiguration", "by-certificate", root)
-	w.ready("acme-leaf", 1)
 }

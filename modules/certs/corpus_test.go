@@ -20,7 +20,7 @@ import (
 func TestTheCorpusIsAcceptedOrItsUnsupportedPartIsNamed(t *testing.T) {
 	root := testenv.Corpus(t, "cert-manager")
 	w := newWorld(t)
-	w.options.Namespaces, w.options.DisableAdmission = nil, false
+	w.options.Namespaces = nil
 	app := w.app()
 	verdicts, planned := map[string]string{}, 0
 	for d, err := range objfile.Read([]string{root}, nil) {

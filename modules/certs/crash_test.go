@@ -1,74 +1,159 @@
 package certs_test
 
 import (
-	"errors"
 	"fmt"
+	"io"
+	"log"
+	"net"
 	"net/http"
-	"os/exec"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
+	"time"
 
-	"github.com/pintle-dev/pintle/modules/certs/dns01"
+	"k8s.io/client-go/rest"
+
+	"github.com/pintle-dev/pintle/internal/tether"
 	"github.com/pintle-dev/pintle/modules/certs/internal/api"
 )
 
-// fuse lets a number of effects through and refuses all later ones, as if the process had died there.
-type fuse struct{ left atomic.Int64 }
+// mortal is the app as a process, with only its own rights. It gets SIGKILL after
+// a number of effects: when the last has been made, and before it has heard so.
+type mortal struct {
+	*world
+	config string
 
-func (f *fuse) spend() error {
-	if f.left.Add(-1) < 0 {
-		return errors.New("killed")
-	}
-	return nil
+	mu      sync.Mutex
+	running *tether.Group // nil when it is dead
+	left    int
 }
 
-func (f *fuse) blown() bool { return f.left.Load() < 0 }
+func (w *world) newMortal() *mortal {
+	m := &mortal{world: w, config: filepath.Join(w.TempDir(), "kubeconfig")}
+	proxy := httputil.NewSingleHostReverseProxy(must(url.Parse(w.admin.Host)))
+	proxy.Transport, proxy.FlushInterval, proxy.ErrorLog = must(rest.TransportFor(w.credentials())), -1, log.New(io.Discard, "", 0)
+	proxy.ModifyResponse = func(r *http.Response) error {
+		if isWrite(r.Request) {
+			m.hadEffect()
+		}
+		return nil
+	}
+	server := httptest.NewServer(proxy)
+	w.Cleanup(server.Close)
+	w.Cleanup(m.kill)
+	check(w.T, os.WriteFile(m.config, fmt.Appendf(nil, "{clusters: [{name: a, cluster: {server: %q}}], contexts: [{name: a, context: {cluster: a}}], current-context: a}", server.URL), 0o600))
+	return m
+}
+
+func (m *mortal) revive() {
+	// The dead one's Lease would only make the test wait.
+	m.client.RESTClient().Delete().AbsPath(m.path("Lease", m.ns+"-leader")).Do(m.Context())
+	cmd := m.process(append(m.flags(), "run", "--kubeconfig="+m.config, "--app-namespace="+m.ns, "--health-address=127.0.0.1:0", "--lease-duration=60s", "--log-level=warn")...)
+	cmd.Stderr = m.Output()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.running, m.left = must(tether.NewGroup(0)), 0
+	must(m.running.Start(cmd))
+}
+
+// dieAfter is never for 0. It reports whether the process is still alive.
+func (m *mortal) dieAfter(effects int) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.left = effects
+	return m.running != nil
+}
+
+func (m *mortal) hadEffect() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.left--; m.left == 0 && m.running != nil {
+		m.running.Kill()
+		m.running = nil
+	}
+}
+
+func (m *mortal) kill() {
+	m.dieAfter(1)
+	m.hadEffect()
+}
+
+func (m *mortal) dead() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.running == nil
+}
+
+// nameServer returns the address of a relay to Knot, which counts each update as an effect.
+func (m *mortal) nameServer() string {
+	relay := must(net.ListenPacket("udp", "127.0.0.1:0"))
+	m.Cleanup(func() { relay.Close() })
+	forward := func(message []byte) []byte {
+		knot := must(net.Dial("udp", m.knot.Address))
+		defer knot.Close()
+		_ = knot.SetDeadline(time.Now().Add(3 * time.Second)) // the app tries again
+		_, _ = knot.Write(message)
+		answer := make([]byte, 4096)
+		n, _ := knot.Read(answer)
+		return answer[:n]
+	}
+	go func() {
+		for message := make([]byte, 4096); ; {
+			n, from, err := relay.ReadFrom(message)
+			if err != nil {
+				return
+			}
+			answer := forward(message[:n])
+			m.hadEffect()
+			_, _ = relay.WriteTo(answer, from)
+		}
+	}()
+	return relay.LocalAddr().String()
+}
 
 var acmeEffect = regexp.MustCompile(`^/(order-plz|chalZ|finalize-order)`)
 
 func TestKilledAtEachStepItEndsWithOneCertificateAndNoLeftover(t *testing.T) {
 	t.Parallel()
-	const lanes, plenty = 3, 1 << 30
-	for _, kind := range []string{"dns01", "http01", "selfSigned"} {
+	for kind, lanes := range map[string]int{"dns01": 3, "http01": 3, "selfSigned": 1} {
 		for lane := range lanes {
 			t.Run(fmt.Sprint(kind, "-", lane), func(t *testing.T) {
 				w := newWorld(t)
-				var life fuse
-				life.left.Store(plenty)
-				w.beforeWrite = life.spend
-				w.hook(func(bool, dns01.Record) error { return life.spend() })
-				f := &front{}
+				app, f := w.newMortal(), &front{}
 				switch kind {
 				case "dns01":
-					f = w.acme("")
+					f = w.acme("{dns01: {%s}}", strings.Replace(w.rfc2136(), w.knot.Address, app.nameServer(), 1))
 				case "http01":
 					f = w.acme("{http01: {ingress: {}}}")
 				default:
 					w.apply("Issuer", "issuer", "spec: {selfSigned: {}}")
 				}
-				f.intercept = func(out http.ResponseWriter, r *http.Request) bool {
-					return acmeEffect.MatchString(r.URL.Path) && life.spend() != nil && problem(out, 503, "serverInternal")
+				f.rewrite = func(path string, body []byte) []byte {
+					if acmeEffect.MatchString(path) {
+						app.hadEffect()
+					}
+					return body
 				}
-				stop := w.start()
+				app.revive()
 				w.says("Issuer", "issuer", api.Ready, "True")
 				for step, killed := lane+1, true; killed; step += lanes {
 					name, finalized := fmt.Sprint("step", step), f.finalized.Load()
 					host := w.text("%s.$ZONE", name)
 					w.publishAs(host, nil)
-					life.left.Store(int64(step))
+					app.dieAfter(step)
 					w.certify(name, "dnsNames: [%s]", host)
 					w.eventually("it is killed or done", func() bool {
-						c := must(fetch[api.Certificate](w, "Certificate", name))
-						return life.blown() || c.Status.Revision == 1 && len(all[struct{}](w, "Challenge")) == 0
+						return app.dead() || must(fetch[api.Certificate](w, "Certificate", name)).Status.Revision == 1 && len(all[struct{}](w, "Challenge")) == 0
 					})
-					if killed = life.blown(); killed {
-						stop()
-						life.left.Store(plenty)
-						stop = w.start()
-					} else if life.left.Store(plenty); step < 4 {
+					if killed = !app.dieAfter(0); killed {
+						app.revive()
+					} else if step < 4 {
 						t.Fatalf("an issuance took fewer than %d steps", step)
 					}
 					w.ready(name, 1)
@@ -85,25 +170,17 @@ func TestKilledAtEachStepItEndsWithOneCertificateAndNoLeftover(t *testing.T) {
 
 func TestAProcessKilledJustAfterFinalizeDownloadsTheCertificate_C6(t *testing.T) {
 	w := newWorld(t)
-	f := w.acme("")
-	cmd := w.process("run", "--certs-disable-admission", "--app-namespace="+w.ns, "--health-address=127.0.0.1:0", "--lease-duration=60s",
-		"--certs-dns01-nameservers="+w.knot.Address, "--certs-dns01-recursive-only")
-	var process atomic.Pointer[exec.Cmd]
-	kill := sync.OnceFunc(func() { _ = process.Load().Process.Kill(); _ = process.Load().Wait() })
+	app, f := w.newMortal(), w.acme("")
 	f.rewrite = func(path string, body []byte) []byte {
 		if strings.HasPrefix(path, "/finalize-order/") && f.finalized.Load() == 1 {
-			kill()
+			app.kill()
 		}
 		return body
 	}
-	check(t, cmd.Start())
-	process.Store(cmd)
-	defer kill()
+	app.revive()
 	w.certify("web", "dnsNames: [$ZONE]")
-	w.eventually("the order is finalized", func() bool { return f.finalized.Load() == 1 })
-	kill()
-	w.remove("Lease", w.ns+"-leader")
-	w.start()
+	w.eventually("the order is finalized", app.dead)
+	app.revive()
 	w.ready("web", 1)
 	w.tidy()
 	f.placed(w, 1, 1)

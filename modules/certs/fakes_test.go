@@ -15,7 +15,9 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
+	"github.com/miekg/dns"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
@@ -135,6 +137,32 @@ func (s *site) took(route string) {
 	}
 }
 
+// startResolver stands in for a CA's resolver. It follows CNAMEs from one zone of Knot into another, which neither Knot nor Pebble does.
+func startResolver(knot string) (address string, err error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return "", err
+	}
+	server := dns.Server{Listener: listener, Handler: dns.HandlerFunc(func(out dns.ResponseWriter, query *dns.Msg) {
+		reply, name := new(dns.Msg).SetReply(query), query.Question[0].Name
+		for range 5 {
+			answer, _, err := (&dns.Client{Net: "tcp", Timeout: 30 * time.Second}).Exchange(new(dns.Msg).SetQuestion(name, query.Question[0].Qtype), knot)
+			if err != nil || len(answer.Answer) == 0 {
+				break
+			}
+			reply.Answer = append(reply.Answer, answer.Answer...)
+			alias, isAlias := answer.Answer[len(answer.Answer)-1].(*dns.CNAME)
+			if !isAlias {
+				break
+			}
+			name = alias.Target
+		}
+		_ = out.WriteMsg(reply)
+	})}
+	go func() { _ = server.ActivateAndServe() }()
+	return listener.Addr().String(), nil
+}
+
 // openCRD installs a kind of another project, with a schema that keeps every field.
 func (w *world) openCRD(group, kind string) {
 	plural := strings.ToLower(kind) + "s"
@@ -151,6 +179,7 @@ func (w *world) openCRD(group, kind string) {
 // front is one test's own address for Pebble. It counts what succeeded, and lets the test interfere.
 type front struct {
 	*httptest.Server
+	proxy                    *httputil.ReverseProxy
 	calls, orders, finalized atomic.Int32
 	// intercept may answer in Pebble's place, and rewrite may change its answer. Set them before the first call.
 	intercept func(http.ResponseWriter, *http.Request) (answered bool)
@@ -158,8 +187,8 @@ type front struct {
 }
 
 func (w *world) newFront(pebble *acmelab.Pebble) *front {
-	f := &front{}
 	proxy := httputil.NewSingleHostReverseProxy(must(url.Parse(pebble.URL)))
+	f := &front{proxy: proxy}
 	proxy.Transport = pebble.Client.Transport
 	proxy.ErrorHandler = func(out http.ResponseWriter, _ *http.Request, _ error) { out.WriteHeader(http.StatusBadGateway) }
 	proxy.ModifyResponse = func(r *http.Response) error {

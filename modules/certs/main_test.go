@@ -81,7 +81,11 @@ var startServers = sync.OnceValue(func() (err error) {
 	if s.knot, err = acmelab.StartKnot(context.Background(), "127.0.0.1", 0); err != nil {
 		return err
 	}
-	s.pebble, err = acmelab.StartPebble(context.Background(), acmelab.PebbleOptions{DNS: s.knot.Address, HTTPPort: s.edge.port, Misbehave: true})
+	resolver, err := startResolver(s.knot.Address)
+	if err != nil {
+		return err
+	}
+	s.pebble, err = acmelab.StartPebble(context.Background(), acmelab.PebbleOptions{DNS: resolver, HTTPPort: s.edge.port, Misbehave: true})
 	if err == nil {
 		running = s
 	}

@@ -6,11 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/spf13/pflag"
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -25,7 +25,7 @@ import (
 type Options struct {
 	// Providers are the DNS services that issuers may use.
 	Providers []dns01.Provider
-	// Namespaces confines the module, which then has no ClusterIssuers or CA injection. With DisableAdmission, it needs only Roles.
+	// Namespaces confines the module, which then needs only Roles, and has no ClusterIssuers or CA injection.
 	Namespaces []string
 	// ClusterResourceNamespace holds the Secrets of ClusterIssuers. The default is "cert-manager".
 	ClusterResourceNamespace string
@@ -42,9 +42,9 @@ type Options struct {
 	DisableApprover bool
 	// ApproveSigners grants the right to approve for external issuers, such as "awspcaissuers.awspca.cert-manager.io/*".
 	ApproveSigners []string
-	// DisableAdmission leaves out the webhooks, which take cluster-wide rights to install and keep. Invalid specs then
-	// show only in status, requesters are not recorded, and whoever may write a request's status may approve it.
-	DisableAdmission bool
+	// Admission says whether there are webhooks. The default is on, or off with Namespaces, since they take cluster-wide rights to install and keep.
+	// Without them, invalid specs show only in status, requesters are not recorded, and whoever may write a request's status may approve it.
+	Admission Admission
 	// DisableCAInjection leaves out CA injection, and the rights that it needs.
 	DisableCAInjection bool
 	// DisableAmbientCredentials keeps ClusterIssuers from using the app's own cloud identity. Issuers never do.
@@ -65,6 +65,15 @@ type Options struct {
 	// Dial opens the connections to CAs, name servers, DNS providers and the hosts of self-checks.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 }
+
+// Admission is a choice for [Options].
+type Admission string
+
+// The choices.
+const (
+	AdmissionOn  Admission = "on"
+	AdmissionOff Admission = "off"
+)
 
 // DNS01Options says how records are looked up.
 type DNS01Options struct {
@@ -97,45 +106,6 @@ type HTTP01Options struct {
 	Settle time.Duration
 }
 
-// AddFlags binds the options to flags that start with "certs-". What is set already becomes the default.
-func (o *Options) AddFlags(flags *pflag.FlagSet) {
-	*o = o.withDefaults()
-	text := func(v *string, name, usage string) { flags.StringVar(v, "certs-"+name, *v, usage) }
-	list := func(v *[]string, name, usage string) { flags.StringSliceVar(v, "certs-"+name, *v, usage) }
-	toggle := func(v *bool, name, usage string) { flags.BoolVar(v, "certs-"+name, *v, usage) }
-	period := func(v *time.Duration, name, usage string) { flags.DurationVar(v, "certs-"+name, *v, usage) }
-	port := func(v *int, name, usage string) { flags.IntVar(v, "certs-"+name, *v, usage) }
-
-	list(&o.Namespaces, "namespaces", "manage certificates only in these namespaces, without ClusterIssuers or CA injection")
-	text(&o.ClusterResourceNamespace, "cluster-resource-namespace", "the namespace of the Secrets of ClusterIssuers")
-	text(&o.LeaseNamespace, "lease-namespace", "the namespace of cert-manager's Lease (default kube-system, or none with --certs-namespaces)")
-	text(&o.DefaultIssuerName, "default-issuer-name", "the issuer of Ingresses annotated kubernetes.io/tls-acme")
-	text(&o.DefaultIssuerKind, "default-issuer-kind", "the kind of the default issuer (default Issuer)")
-	text(&o.DefaultIssuerGroup, "default-issuer-group", "the group of the default issuer (default cert-manager.io)")
-	toggle(&o.OwnerReferences, "owner-references", "delete a Secret together with its Certificate")
-	toggle(&o.GatewayAPI, "gateway-api", "act on annotated Gateways, and allow gatewayHTTPRoute solvers")
-	toggle(&o.DisableApprover, "disable-approver", "leave the approval of CertificateRequests to another controller")
-	list(&o.ApproveSigners, "approve-signers", "external issuers to approve for, each as RESOURCE.GROUP/*")
-	toggle(&o.DisableAdmission, "disable-admission", "leave out the webhooks, and the cluster-wide rights that they need")
-	toggle(&o.DisableCAInjection, "disable-ca-injection", "leave out CA injection and its rights")
-	toggle(&o.DisableAmbientCredentials, "disable-ambient-credentials", "keep ClusterIssuers from using the app's own cloud identity")
-	list(&o.DNS01.Nameservers, "dns01-nameservers", "the resolvers for DNS-01, each as HOST[:PORT]")
-	toggle(&o.DNS01.RecursiveOnly, "dns01-recursive-only", "check records on the resolvers instead of the zone's own servers")
-	port(&o.DNS01.AuthoritativePort, "dns01-authoritative-port", "the port of a zone's own servers")
-	list(&o.DNS01.Settle, "dns01-settle", "the wait after a record is seen everywhere, each as PROVIDER=DURATION")
-	text(&o.HTTP01.SolverImage, "http01-solver-image", "this app's image, to run a Pod for each challenge instead of the shared responder")
-	text(&o.HTTP01.Listen, "http01-listen", "the address of the shared responder")
-	text(&o.HTTP01.AdvertiseIP, "http01-advertise-ip", "where the cluster reaches the shared responder (default the Pod's address)")
-	text(&o.HTTP01.PathType, "http01-path-type", "Exact, Prefix or ImplementationSpecific (default Exact, unless that is refused)")
-	list(&o.HTTP01.Nameservers, "http01-nameservers", "the resolvers for HTTP-01 self-checks, each as HOST[:PORT]")
-	port(&o.HTTP01.CheckPort, "http01-check-port", "the port of HTTP-01 self-checks")
-	period(&o.HTTP01.Settle, "http01-settle", "the time between the two self-checks that must pass; negative for none")
-	period(&o.OrderTimeout, "order-timeout", "how long a placed ACME order may take")
-	period(&o.CleanupTimeout, "cleanup-timeout", "how long a deleted Challenge tries to remove its record")
-	period(&o.RetryFailedAfter, "retry-failed-after", "the wait after a failed issuance, which doubles five times")
-	period(&o.CARotationWindow, "ca-rotation-window", "the time within which the certificates of a replaced CA are issued again")
-}
-
 func (o Options) withDefaults() Options {
 	o.ClusterResourceNamespace = cmp.Or(o.ClusterResourceNamespace, "cert-manager")
 	o.DNS01.AuthoritativePort = cmp.Or(o.DNS01.AuthoritativePort, 53)
@@ -158,7 +128,8 @@ func (o Options) config() (config.Config, error) {
 		Features:   validate.Features{Providers: providers, GatewayAPI: o.GatewayAPI},
 		Namespaces: o.Namespaces, ClusterResourceNamespace: o.ClusterResourceNamespace, LeaseNamespace: o.LeaseNamespace,
 		DefaultIssuer:   api.IssuerRef{Name: o.DefaultIssuerName, Kind: o.DefaultIssuerKind, Group: o.DefaultIssuerGroup},
-		OwnerReferences: o.OwnerReferences, Admission: !o.DisableAdmission, Approve: !o.DisableApprover, ApproveSigners: o.ApproveSigners,
+		OwnerReferences: o.OwnerReferences, Admission: o.Admission == AdmissionOn || o.Admission == "" && len(o.Namespaces) == 0,
+		Approve: !o.DisableApprover, ApproveSigners: o.ApproveSigners,
 		CAInjection: !o.DisableCAInjection && len(o.Namespaces) == 0, AmbientCredentials: !o.DisableAmbientCredentials,
 		Dial:     o.Dial,
 		Resolver: lookup.Resolver{Servers: o.DNS01.Nameservers, RecursiveOnly: o.DNS01.RecursiveOnly, AuthoritativePort: o.DNS01.AuthoritativePort, Dial: o.Dial},
@@ -184,6 +155,8 @@ func (o Options) settledProviders() ([]dns01.Provider, error) {
 	return providers, nil
 }
 
+var signerName = regexp.MustCompile(`^[a-z0-9-]+\.[a-z0-9.-]+/(\*|[^/*]+)$`)
+
 func (o Options) check() error {
 	var errs []error
 	require := func(ok bool, flag, rule string) {
@@ -203,6 +176,11 @@ func (o Options) check() error {
 	require(len(validation.IsValidPortNum(o.HTTP01.CheckPort)) == 0, "http01-check-port", "a port")
 	require(len(validation.IsValidPortNum(o.DNS01.AuthoritativePort)) == 0, "dns01-authoritative-port", "a port")
 	require(len(validation.IsDNS1123Label(o.ClusterResourceNamespace)) == 0, "cluster-resource-namespace", "a namespace's name")
+	require(slices.Contains([]Admission{"", AdmissionOn, AdmissionOff}, o.Admission), "admission", "on or off")
+	require(o.Admission != "" || len(o.Namespaces) == 0 || !o.DisableApprover, "admission",
+		"given with --certs-namespaces and --certs-disable-approver: when it is off, an approver cannot trust who made a request, and others can approve in its place")
+	require(!slices.ContainsFunc(o.ApproveSigners, func(s string) bool { return !signerName.MatchString(s) }), "approve-signers",
+		"a list of RESOURCE.GROUP/*, RESOURCE.GROUP/NAMESPACE.NAME or RESOURCE.GROUP/NAME")
 	require(o.OrderTimeout > 0, "order-timeout", "positive")
 	require(o.CleanupTimeout > 0, "cleanup-timeout", "positive")
 	require(o.RetryFailedAfter >= time.Second, "retry-failed-after", "at least 1s")

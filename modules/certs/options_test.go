@@ -15,12 +15,13 @@ func TestABadOptionIsRefusedByItsFlag(t *testing.T) {
 	for _, argument := range []string{
 		"--certs-dns01-settle=azureDNS=5s", "--certs-dns01-settle=route53", "--certs-dns01-nameservers=a.test:dns", "--certs-http01-listen=8089",
 		"--certs-http01-advertise-ip=here", "--certs-http01-path-type=exact", "--certs-http01-check-port=70000", "--certs-order-timeout=-1s",
-		"--certs-cluster-resource-namespace=Cert_Manager",
+		"--certs-cluster-resource-namespace=Cert_Manager", "--certs-admission=yes", "--certs-approve-signers=awspca.cert-manager.io",
+		"--certs-admission= --certs-namespaces=a --certs-disable-approver",
 	} {
 		options, flags := certs.Options{Providers: allProviders()}, pflag.NewFlagSet("", pflag.ContinueOnError)
 		flags.SetOutput(io.Discard)
 		options.AddFlags(flags)
-		check(t, flags.Parse([]string{argument}))
+		check(t, flags.Parse(strings.Fields(argument)))
 		flag, _, _ := strings.Cut(argument, "=")
 		if err := certs.Register(pintle.New("app"), options); err == nil || !strings.Contains(err.Error(), flag) {
 			t.Errorf("%s: got %v", argument, err)

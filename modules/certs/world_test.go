@@ -68,7 +68,7 @@ func worldOn(t *testing.T, admin *rest.Config, kubeconfig string) *world {
 	w := &world{T: t, servers: running, admin: admin, kubeconfig: kubeconfig, client: testenv.ClientFor(t, admin), ns: testenv.NamespaceIn(t, admin)}
 	resolvers := []string{w.knot.Address}
 	w.options = certs.Options{
-		Providers: allProviders(), Namespaces: []string{w.ns}, ClusterResourceNamespace: w.ns, Dial: dialLoopback, DisableAdmission: true,
+		Providers: allProviders(), Namespaces: []string{w.ns}, ClusterResourceNamespace: w.ns, Dial: dialLoopback,
 		DNS01: certs.DNS01Options{Nameservers: resolvers, AuthoritativePort: w.knot.Port},
 		HTTP01: certs.HTTP01Options{
 			Listen: fmt.Sprintf("127.0.0.1:%d", must(acmelab.FreePort())), AdvertiseIP: responderIP, Nameservers: resolvers, CheckPort: w.edge.port, Settle: 100 * time.Millisecond,
@@ -129,13 +129,17 @@ func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { retur
 
 var housekeeping = regexp.MustCompile(`/(events|leases|\w+webhookconfigurations|\w+reviews)(/|$)|-ca$`)
 
+func isWrite(r *http.Request) bool {
+	return r.Method != http.MethodGet && !housekeeping.MatchString(r.URL.Path)
+}
+
 func (w *world) credentials() *rest.Config {
 	w.granted.Do(func() {
 		rules := map[string][]rbacv1.PolicyRule{}
 		for _, right := range w.rights() {
 			rules[right.Namespace] = append(rules[right.Namespace], right.Rule)
 		}
-		if w.options.DisableAdmission && len(w.options.Namespaces) > 0 && len(rules[""]) > 0 {
+		if w.options.Admission == "" && len(w.options.Namespaces) > 0 && len(rules[""]) > 0 {
 			w.Fatalf("a confined app wants cluster-wide rights: %v", rules[""])
 		}
 		w.grant("app", rules)
@@ -143,7 +147,7 @@ func (w *world) credentials() *rest.Config {
 	config := testenv.AsIn(w.T, w.admin, w.ns, "app")
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
 		return roundTripper(func(r *http.Request) (*http.Response, error) {
-			if r.Method != http.MethodGet && !housekeeping.MatchString(r.URL.Path) {
+			if isWrite(r) {
 				if w.beforeWrite != nil {
 					if err := w.beforeWrite(); err != nil {
 						return nil, err
@@ -189,7 +193,7 @@ func (w *world) start() (stop func()) {
 
 // startAll runs admission too.
 func (w *world) startAll() *pintletest.Cluster {
-	w.options.DisableAdmission = false
+	w.options.Admission = certs.AdmissionOn
 	return pintletest.Start(w.T, w.app(), pintletest.On(w.admin), pintletest.RunAs(w.credentials()))
 }
 

@@ -11,6 +11,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -59,6 +60,36 @@ type item struct {
 	Name    string `json:"name,omitempty"`
 	Content string `json:"content,omitempty"`
 	TTL     int    `json:"ttl,omitempty"`
+	Status  string `json:"status,omitempty"`
+}
+
+// The codes of errors that say that someone else was quicker.
+const (
+	recordExists          = 81057
+	identicalRecordExists = 81058
+	noSuchRecord          = 81044
+)
+
+type reply struct {
+	Success bool            `json:"success"`
+	Result  json.RawMessage `json:"result"`
+	Info    struct {
+		Pages int `json:"total_pages"`
+	} `json:"result_info"`
+	Errors []fault `json:"errors"`
+}
+
+type fault struct {
+	Code    int     `json:"code"`
+	Message string  `json:"message"`
+	Causes  []fault `json:"error_chain"`
+}
+
+func describe(faults []fault) (text string) {
+	for _, f := range faults {
+		text += fmt.Sprintf("; %s (code %d)%s", f.Message, f.Code, describe(f.Causes))
+	}
+	return text
 }
 
 func (s *solver) Present(ctx context.Context, env dns01.Env, record dns01.Record) error {
@@ -68,7 +99,7 @@ func (s *solver) Present(ctx context.Context, env dns01.Env, record dns01.Record
 	}
 	body, err := json.Marshal(item{Type: "TXT", Name: strings.TrimSuffix(record.Name, "."), Content: strconv.Quote(record.Value), TTL: 120})
 	if err == nil {
-		_, err = s.call(ctx, env, http.MethodPost, records, body)
+		_, err = s.call(ctx, env, http.MethodPost, records, body, recordExists, identicalRecordExists)
 	}
 	return err
 }
@@ -76,7 +107,7 @@ func (s *solver) Present(ctx context.Context, env dns01.Env, record dns01.Record
 func (s *solver) CleanUp(ctx context.Context, env dns01.Env, record dns01.Record) error {
 	records, existing, err := s.find(ctx, env, record)
 	for _, id := range existing {
-		if _, err := s.call(ctx, env, http.MethodDelete, records+"/"+url.PathEscape(id), nil); err != nil {
+		if _, err := s.call(ctx, env, http.MethodDelete, records+"/"+url.PathEscape(id), nil, noSuchRecord); err != nil {
 			return err
 		}
 	}
@@ -92,8 +123,10 @@ func (s *solver) find(ctx context.Context, env dns01.Env, record dns01.Record) (
 	} else if len(zones) == 0 {
 		return "", nil, fmt.Errorf("the credentials see no Cloudflare zone %s: they need Zone:Read and DNS:Edit", zone)
 	}
-	path = "/zones/" + url.PathEscape(zones[0].ID) + "/dns_records"
-	records, err := s.list(ctx, env, path, url.Values{"type": {"TXT"}, "name": {strings.TrimSuffix(record.Name, ".")}, "per_page": {"5000"}})
+	// A zone that is moving between accounts is listed for each.
+	active := max(0, slices.IndexFunc(zones, func(z item) bool { return z.Status == "active" }))
+	path = "/zones/" + url.PathEscape(zones[active].ID) + "/dns_records"
+	records, err := s.list(ctx, env, path, url.Values{"type": {"TXT"}, "name": {strings.TrimSuffix(record.Name, ".")}})
 	for _, r := range records {
 		if strings.Trim(r.Content, `"`) == record.Value {
 			ids = append(ids, r.ID)
@@ -103,15 +136,24 @@ func (s *solver) find(ctx context.Context, env dns01.Env, record dns01.Record) (
 }
 
 func (s *solver) list(ctx context.Context, env dns01.Env, path string, query url.Values) (items []item, err error) {
-	result, err := s.call(ctx, env, http.MethodGet, path+"?"+query.Encode(), nil)
-	if err != nil {
-		return nil, err
+	query.Set("per_page", "50") // the most for zones
+	for page, pages := 1, 1; page <= pages; page++ {
+		query.Set("page", strconv.Itoa(page))
+		answer, err := s.call(ctx, env, http.MethodGet, path+"?"+query.Encode(), nil)
+		if err != nil {
+			return nil, err
+		}
+		var more []item
+		if err := json.Unmarshal(answer.Result, &more); err != nil {
+			return nil, fmt.Errorf("GET %s at Cloudflare: the result is not a list", path)
+		}
+		items, pages = append(items, more...), answer.Info.Pages
 	}
-	err = json.Unmarshal(result, &items)
-	return items, err
+	return items, nil
 }
 
-func (s *solver) call(ctx context.Context, env dns01.Env, method, path string, body []byte) (json.RawMessage, error) {
+// call takes an error with one of the harmless codes for success.
+func (s *solver) call(ctx context.Context, env dns01.Env, method, path string, body []byte, harmless ...int) (*reply, error) {
 	value, err := env.Secret(ctx, cmp.Or(s.Token, s.Key))
 	if err != nil {
 		return nil, err
@@ -138,22 +180,12 @@ func (s *solver) call(ctx context.Context, env dns01.Env, method, path string, b
 	defer response.Body.Close()
 	if response.StatusCode == http.StatusTooManyRequests {
 		seconds, _ := strconv.ParseUint(response.Header.Get("Retry-After"), 10, 16)
-		return nil, &dns01.ThrottledError{RetryAfter: time.Duration(cmp.Or(seconds, 60)) * time.Second}
+		return nil, &dns01.ThrottledError{RetryAfter: time.Duration(cmp.Or(seconds, 300)) * time.Second} // a block lasts five minutes
 	}
-	var answer struct {
-		Success bool            `json:"success"`
-		Result  json.RawMessage `json:"result"`
-		Errors  []struct {
-			Code    int    `json:"code"`
-			Message string `json:"message"`
-		} `json:"errors"`
+	var answer reply
+	err = json.NewDecoder(io.LimitReader(response.Body, 4<<20)).Decode(&answer)
+	if err == nil && (answer.Success || len(answer.Errors) == 1 && slices.Contains(harmless, answer.Errors[0].Code)) {
+		return &answer, nil
 	}
-	if json.NewDecoder(io.LimitReader(response.Body, 4<<20)).Decode(&answer) == nil && answer.Success {
-		return answer.Result, nil
-	}
-	verdict := response.Status
-	for _, e := range answer.Errors {
-		verdict += fmt.Sprintf("; %s (code %d)", e.Message, e.Code)
-	}
-	return nil, fmt.Errorf("%s %s at Cloudflare: %s", method, path, strings.ReplaceAll(verdict, secret, "[hidden]"))
+	return nil, fmt.Errorf("%s %s at Cloudflare: %s", method, path, strings.ReplaceAll(response.Status+describe(answer.Errors), secret, "[hidden]"))
 }

@@ -13,10 +13,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/credentials/stscreds"
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 	authenticationv1 "k8s.io/api/authentication/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/pintle-dev/pintle/modules/certs/dns01"
+	"github.com/pintle-dev/pintle/modules/certs/internal/apicall"
 )
 
 // session is the name that existing trust policies may test for.
@@ -68,17 +67,13 @@ type identityToken []byte
 func (t identityToken) GetIdentityToken() ([]byte, error) { return t, nil }
 
 func (s *solver) token(ctx context.Context, env dns01.Env) (identityToken, error) {
-	client, err := corev1.NewForConfig(env.Cluster)
-	if err != nil {
-		return nil, err
-	}
 	account := s.Auth.Kubernetes.ServiceAccount
 	spec := authenticationv1.TokenRequestSpec{Audiences: account.Audiences, ExpirationSeconds: aws.Int64(600)}
 	if len(spec.Audiences) == 0 {
 		spec.Audiences = []string{"sts.amazonaws.com"}
 	}
-	token, err := client.ServiceAccounts(env.Namespace).CreateToken(ctx, account.Name, &authenticationv1.TokenRequest{Spec: spec}, metav1.CreateOptions{})
-	if err != nil {
+	token := &authenticationv1.TokenRequest{Spec: spec}
+	if err := apicall.Post(ctx, env.Cluster, "/api/v1/namespaces/"+env.Namespace+"/serviceaccounts/"+account.Name+"/token", token); err != nil {
 		return nil, fmt.Errorf("getting a token of ServiceAccount %s/%s: %w", env.Namespace, account.Name, err)
 	}
 	return identityToken(token.Status.Token), nil

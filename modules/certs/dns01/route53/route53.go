@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -14,6 +16,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/route53"
 	"github.com/aws/aws-sdk-go-v2/service/route53/types"
 	"github.com/aws/smithy-go"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/pintle-dev/pintle/modules/certs/dns01"
 )
@@ -61,8 +64,8 @@ func (s *solver) check() error {
 		return &dns01.FieldError{Field: "accessKeyID", Problem: "may not be set together with accessKeyIDSecretRef"}
 	case hasID != (s.SecretKeyRef.Name != ""):
 		return &dns01.FieldError{Field: "secretAccessKeySecretRef", Problem: "must be set together with accessKeyID or accessKeyIDSecretRef"}
-	case s.Auth != nil && s.Auth.Kubernetes.ServiceAccount.Name == "":
-		return &dns01.FieldError{Field: "auth.kubernetes.serviceAccountRef.name", Problem: "is required"}
+	case s.Auth != nil && len(validation.IsDNS1123Subdomain(s.Auth.Kubernetes.ServiceAccount.Name)) > 0:
+		return &dns01.FieldError{Field: "auth.kubernetes.serviceAccountRef.name", Problem: "must be a ServiceAccount's name"}
 	case s.Auth != nil && s.Role == "":
 		return &dns01.FieldError{Field: "role", Problem: "is needed with auth"}
 	}
@@ -75,10 +78,18 @@ func (s *solver) Present(ctx context.Context, env dns01.Env, record dns01.Record
 
 func (s *solver) CleanUp(ctx context.Context, env dns01.Env, record dns01.Record) error {
 	err := s.change(ctx, env, record, types.ChangeActionDelete)
-	if _, invalid := errors.AsType[*types.InvalidChangeBatch](err); invalid && strings.Contains(err.Error(), "not found") {
+	if batch, invalid := errors.AsType[*types.InvalidChangeBatch](err); invalid && strings.Contains(messageOf(batch), "not found") {
 		return nil
 	}
 	return explain(err)
+}
+
+// messageOf knows that a batch's faults come in either of two forms, and that the SDK leaves the second out of its message.
+func messageOf(refusal smithy.APIError) string {
+	if batch, ok := errors.AsType[*types.InvalidChangeBatch](refusal); ok && len(batch.Messages) > 0 {
+		return strings.Join(batch.Messages, "; ")
+	}
+	return refusal.ErrorMessage()
 }
 
 // explain drops the request id, which would make every failure a new status.
@@ -87,10 +98,11 @@ func explain(err error) error {
 	switch {
 	case !ok:
 		return err
-	case refusal.ErrorCode() == "Throttling" || refusal.ErrorCode() == "PriorRequestNotComplete":
-		return &dns01.ThrottledError{RetryAfter: 2 * time.Second}
+	case slices.Contains([]string{"Throttling", "ThrottlingException", "PriorRequestNotComplete"}, refusal.ErrorCode()):
+		// An account has five calls a second, so those that were refused together must not return together.
+		return &dns01.ThrottledError{RetryAfter: time.Second + rand.N(9*time.Second)}
 	}
-	return fmt.Errorf("AWS answered %s: %s", refusal.ErrorCode(), refusal.ErrorMessage())
+	return fmt.Errorf("AWS answered %s: %s", refusal.ErrorCode(), messageOf(refusal))
 }
 
 // change gives each value a record set of its own, so that no edit has to read the others first.
@@ -115,18 +127,27 @@ func (s *solver) change(ctx context.Context, env dns01.Env, record dns01.Record,
 	return err
 }
 
+// zone takes the last of several public zones of one name, as cert-manager does.
 func (s *solver) zone(ctx context.Context, client *route53.Client, name string) (string, error) {
 	if s.HostedZoneID != "" {
 		return s.HostedZoneID, nil
 	}
-	list, err := client.ListHostedZonesByName(ctx, &route53.ListHostedZonesByNameInput{DNSName: &name})
-	if err != nil {
-		return "", err
-	}
-	for _, zone := range list.HostedZones {
-		if strings.EqualFold(aws.ToString(zone.Name), name) && (zone.Config == nil || !zone.Config.PrivateZone) {
-			return strings.TrimPrefix(aws.ToString(zone.Id), "/hostedzone/"), nil
+	var id string
+	// The list starts at the name, and any number of private zones may share it.
+	for page := (&route53.ListHostedZonesByNameInput{DNSName: &name}); strings.EqualFold(aws.ToString(page.DNSName), name); {
+		list, err := client.ListHostedZonesByName(ctx, page)
+		if err != nil {
+			return "", err
 		}
+		for _, zone := range list.HostedZones {
+			if strings.EqualFold(aws.ToString(zone.Name), name) && (zone.Config == nil || !zone.Config.PrivateZone) {
+				id = strings.TrimPrefix(aws.ToString(zone.Id), "/hostedzone/")
+			}
+		}
+		page = &route53.ListHostedZonesByNameInput{DNSName: list.NextDNSName, HostedZoneId: list.NextHostedZoneId}
 	}
-	return "", fmt.Errorf("the AWS account has no public hosted zone %s", name)
+	if id == "" {
+		return "", fmt.Errorf("the AWS account has no public hosted zone %s", name)
+	}
+	return id, nil
 }

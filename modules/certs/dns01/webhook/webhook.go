@@ -11,9 +11,9 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/client-go/discovery"
 
 	"github.com/pintle-dev/pintle/modules/certs/dns01"
+	"github.com/pintle-dev/pintle/modules/certs/internal/apicall"
 )
 
 // Options configures the provider. It has no fields yet.
@@ -75,31 +75,21 @@ func (s *solver) CleanUp(ctx context.Context, env dns01.Env, record dns01.Record
 }
 
 func (s *solver) call(ctx context.Context, env dns01.Env, record dns01.Record, action string) error {
-	client, err := discovery.NewDiscoveryClientForConfig(env.Cluster)
-	if err != nil {
-		return err
-	}
-	body, err := json.Marshal(payload{
+	exchange := payload{
 		TypeMeta: metav1.TypeMeta{APIVersion: "webhook.acme.cert-manager.io/v1alpha1", Kind: "ChallengePayload"},
 		Request: &request{
 			UID: record.UID, Action: action, Type: "dns-01", DNSName: record.Domain, Key: record.Value, Config: s.Config,
 			ResourceNamespace: env.Namespace, ResolvedFQDN: record.Name, ResolvedZone: record.Zone, Ambient: env.Ambient,
 		},
-	})
-	if err != nil {
-		return err
 	}
-	result := client.RESTClient().Post().AbsPath("/apis", s.Group, "v1alpha1", s.Name).SetHeader("Content-Type", "application/json").Body(body).Do(ctx)
-	if err := result.Error(); err != nil {
+	if err := apicall.Post(ctx, env.Cluster, "/apis/"+s.Group+"/v1alpha1/"+s.Name, &exchange); err != nil {
 		return fmt.Errorf("calling the webhook solver %s.%s: %w", s.Name, s.Group, err)
 	}
-	raw, _ := result.Raw()
-	var answer payload
-	if json.Unmarshal(raw, &answer) != nil || answer.Response == nil {
+	if exchange.Response == nil {
 		return fmt.Errorf("the webhook solver %s.%s did not answer with a ChallengePayload", s.Name, s.Group)
 	}
-	if !answer.Response.Success {
-		return fmt.Errorf("the webhook solver %s.%s failed: %s", s.Name, s.Group, cmp.Or(answer.Response.Status.Message, "it gave no reason"))
+	if !exchange.Response.Success {
+		return fmt.Errorf("the webhook solver %s.%s failed: %s", s.Name, s.Group, cmp.Or(exchange.Response.Status.Message, "it gave no reason"))
 	}
 	return nil
 }

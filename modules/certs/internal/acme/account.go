@@ -43,30 +43,27 @@ func (c *Client) Register(ctx context.Context, email string, binding func() (*Bi
 	if email != "" {
 		contact = append(contact, "mailto:"+email)
 	}
-	r, err := c.postAs(ctx, "", d.NewAccount, account{Contact: contact, OnlyReturnExisting: true}.encode())
-	if Is(err, "accountDoesNotExist") {
+	r, err := c.postAs(ctx, everything, "", d.NewAccount, account{Contact: contact, OnlyReturnExisting: true}.encode())
+	if Is(err, "accountDoesNotExist") || Is(err, "externalAccountRequired") { // a CA may check for the binding first
 		fresh := account{Contact: contact, Agreed: true}
 		if fresh.Binding, err = c.bind(d.NewAccount, binding); err != nil {
 			return "", err
 		}
-		r, err = c.postAs(ctx, "", d.NewAccount, fresh.encode())
+		r, err = c.postAs(ctx, everything, "", d.NewAccount, fresh.encode())
 	}
 	found, err := decode[account](r, err)
 	if err != nil {
 		return "", err
 	}
-	url := r.header.Get("Location")
+	url := r.location()
 	if url == "" {
 		return "", errors.New("the CA did not say where the account is")
 	}
 	if !slices.Equal(found.Contact, contact) {
-		if _, err := c.postAs(ctx, url, url, account{Contact: contact}.encode()); err != nil {
+		if _, err := c.postAs(ctx, everything, url, url, account{Contact: contact}.encode()); err != nil {
 			return "", fmt.Errorf("setting the account's email address: %w", err)
 		}
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.account = url
 	return url, nil
 }
 

@@ -4,6 +4,7 @@ package acme
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto"
 	"crypto/ecdsa"
@@ -13,6 +14,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -24,54 +27,10 @@ import (
 const (
 	maxBody       = 1 << 20
 	maxNonces     = 64
+	maxAlternates = 10
 	nonceAttempts = 10
 	directoryAge  = time.Hour
-	defaultPause  = time.Minute
-	longestPause  = 7 * 24 * time.Hour
 )
-
-// Problem is an error that the CA reported.
-type Problem struct {
-	Type        string    `json:"type"`
-	Detail      string    `json:"detail"`
-	Status      int       `json:"status"`
-	Subproblems []Problem `json:"subproblems"`
-	// RetryAfter is how long the CA asked to be left alone, if it did.
-	RetryAfter time.Duration `json:"-"`
-}
-
-func (p *Problem) Error() string {
-	text := fmt.Sprintf("%s: %s", p.kind(), p.Detail)
-	if p.Status != 0 {
-		text = fmt.Sprintf("%d %s", p.Status, text)
-	}
-	for _, sub := range p.Subproblems {
-		text += "; " + sub.Detail
-	}
-	return text
-}
-
-func (p *Problem) kind() string { return strings.TrimPrefix(p.Type, "urn:ietf:params:acme:error:") }
-
-// Is reports whether err is a Problem of a kind, such as "badNonce".
-func Is(err error, kind string) bool {
-	p, ok := errors.AsType[*Problem](err)
-	return ok && p.kind() == kind
-}
-
-// Refused reports whether the CA said no, so that asking again is pointless.
-func Refused(err error) bool {
-	p, ok := errors.AsType[*Problem](err)
-	return ok && p.Status/100 == 4 && p.RetryAfter == 0 && p.Status != http.StatusRequestTimeout && p.kind() != "badNonce"
-}
-
-// Pause returns how long err says to wait, or 0.
-func Pause(err error) time.Duration {
-	if p, ok := errors.AsType[*Problem](err); ok {
-		return p.RetryAfter
-	}
-	return 0
-}
 
 type directory struct {
 	NewNonce    string `json:"newNonce"`
@@ -83,37 +42,55 @@ type directory struct {
 	} `json:"meta"`
 }
 
-type pause struct {
-	until time.Time
-	cause Problem
-}
-
 // Client is one account at one CA. It is safe for concurrent use.
 type Client struct {
-	server string
-	key    crypto.Signer
-	http   *http.Client
+	server, account string
+	key             crypto.Signer
+	http            *http.Client
 
 	mu        sync.Mutex
-	account   string
 	directory *directory
 	fetched   time.Time
 	nonces    []string
-	// A limit on new orders must not hold up those under way, which it does not count.
-	paused, ordersPaused pause
+	pauses    [scopes]pause
 }
 
-// New does no I/O. account is the account's URL, or "" until Register.
+// New does no I/O. account is the account's URL, or "" for a client that only registers.
 func New(server, account string, key crypto.Signer, client *http.Client) *Client {
 	return &Client{server: server, account: account, key: key, http: client}
 }
 
-// Close drops the idle connections.
-func (c *Client) Close() { c.http.CloseIdleConnections() }
-
 type response struct {
+	// url is what was asked for.
+	url    *url.URL
 	header http.Header
 	body   []byte
+}
+
+// resolve completes a reference that may be relative. It is "" for one that is missing or malformed.
+func (r response) resolve(reference string) string {
+	target, err := r.url.Parse(reference)
+	if err != nil || reference == "" {
+		return ""
+	}
+	return target.String()
+}
+
+func (r response) location() string { return r.resolve(r.header.Get("Location")) }
+
+var (
+	link      = regexp.MustCompile(`<([^>]*)>((?:[^,"]|"[^"]*")*)`)
+	alternate = regexp.MustCompile(`(?i);\s*rel\s*=\s*(alternate\s*(;|$)|"([^"]*\s)?alternate(\s[^"]*)?")`)
+)
+
+// alternates returns the links to other chains.
+func (r response) alternates() (urls []string) {
+	for _, found := range link.FindAllStringSubmatch(strings.Join(r.header.Values("Link"), ","), -1) {
+		if target := r.resolve(found[1]); target != "" && alternate.MatchString(found[2]) && len(urls) < maxAlternates {
+			urls = append(urls, target)
+		}
+	}
+	return urls
 }
 
 func (r response) retryAfter() time.Duration {
@@ -138,28 +115,8 @@ func decode[T any](r response, err error) (*T, error) {
 	return value, nil
 }
 
-func (c *Client) pauseOf(url string) *pause {
-	if c.directory != nil && url == c.directory.NewOrder {
-		return &c.ordersPaused
-	}
-	return &c.paused
-}
-
-func (c *Client) held(url string) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, p := range []*pause{&c.paused, c.pauseOf(url)} {
-		if left := time.Until(p.until); left > 0 {
-			problem := p.cause
-			problem.RetryAfter = left
-			return &problem
-		}
-	}
-	return nil
-}
-
-func (c *Client) send(ctx context.Context, method, url string, body []byte) (response, error) {
-	if err := c.held(url); err != nil {
+func (c *Client) send(ctx context.Context, in scope, method, url string, body []byte) (response, error) {
+	if err := c.held(in); err != nil {
 		return response{}, err
 	}
 	request, err := http.NewRequestWithContext(ctx, method, url, bytes.NewReader(body))
@@ -175,7 +132,7 @@ func (c *Client) send(ctx context.Context, method, url string, body []byte) (res
 		return response{}, err
 	}
 	defer answer.Body.Close()
-	r := response{header: answer.Header}
+	r := response{url: answer.Request.URL, header: answer.Header}
 	if r.body, err = io.ReadAll(io.LimitReader(answer.Body, maxBody+1)); err != nil {
 		return r, err
 	} else if len(r.body) > maxBody {
@@ -190,30 +147,10 @@ func (c *Client) send(ctx context.Context, method, url string, body []byte) (res
 		return r, nil
 	}
 	problem := problemOf(answer.StatusCode, r)
-	if problem.RetryAfter > 0 {
-		p := pause{time.Now().Add(problem.RetryAfter), *problem}
-		// A long limit on new orders is for some names or one domain, and others may still pass.
-		if target := c.pauseOf(url); target == &c.paused || problem.RetryAfter <= time.Hour {
-			*target = p
-		}
+	if problem.holdsOthers() {
+		c.pauses[in] = pause{time.Now().Add(problem.RetryAfter), *problem}
 	}
 	return r, problem
-}
-
-// problemOf quotes only a body that is an ACME problem: an issuer can name any URL,
-// and must not be a way to read what other servers answer.
-func problemOf(status int, r response) *Problem {
-	var p Problem
-	if json.Unmarshal(r.body, &p) != nil || !strings.HasPrefix(p.Type, "urn:ietf:params:acme:error:") {
-		p = Problem{Type: http.StatusText(status), Detail: "the answer is not an ACME problem document"}
-	}
-	p.Status = status
-	if limited := status == http.StatusTooManyRequests || p.kind() == "rateLimited"; limited || status >= 500 {
-		if p.RetryAfter = r.retryAfter(); limited && p.RetryAfter == 0 {
-			p.RetryAfter = defaultPause
-		}
-	}
-	return &p
 }
 
 func (c *Client) discover(ctx context.Context) (*directory, error) {
@@ -223,7 +160,7 @@ func (c *Client) discover(ctx context.Context) (*directory, error) {
 	if d != nil && time.Since(fetched) < directoryAge {
 		return d, nil
 	}
-	d, err := decode[directory](c.send(ctx, http.MethodGet, c.server, nil))
+	d, err := decode[directory](c.send(ctx, everything, http.MethodGet, c.server, nil))
 	if Refused(err) { // about the URL, so it must not read as a verdict on an order
 		return nil, fmt.Errorf("reading the directory %s: %s", c.server, err.Error())
 	} else if err != nil {
@@ -250,7 +187,7 @@ func (c *Client) nonce(ctx context.Context) (string, error) {
 		c.mu.Unlock()
 		d, err := c.discover(ctx)
 		if err == nil {
-			_, err = c.send(ctx, http.MethodHead, d.NewNonce, nil)
+			_, err = c.send(ctx, everything, http.MethodHead, d.NewNonce, nil)
 		}
 		if err != nil {
 			return "", err
@@ -282,9 +219,9 @@ func sign(key jose.SigningKey, options *jose.SignerOptions, payload []byte) ([]b
 }
 
 // postAs signs as an account, or with the bare key when account is "".
-func (c *Client) postAs(ctx context.Context, account, url string, payload []byte) (r response, err error) {
+func (c *Client) postAs(ctx context.Context, in scope, account, url string, payload []byte) (r response, err error) {
 	algorithm, err := algorithmOf(c.key)
-	if err != nil {
+	if err := cmp.Or(err, c.held(in)); err != nil {
 		return r, err
 	}
 	for range nonceAttempts {
@@ -297,21 +234,18 @@ func (c *Client) postAs(ctx context.Context, account, url string, payload []byte
 		if body, err = sign(jose.SigningKey{Algorithm: algorithm, Key: jose.JSONWebKey{Key: c.key, KeyID: account}}, options, payload); err != nil {
 			return r, err
 		}
-		if r, err = c.send(ctx, http.MethodPost, url, body); !Is(err, "badNonce") {
+		if r, err = c.send(ctx, in, http.MethodPost, url, body); !Is(err, "badNonce") {
 			break
 		}
 	}
 	return r, err
 }
 
-func (c *Client) post(ctx context.Context, url string, payload []byte) (response, error) {
-	c.mu.Lock()
-	account := c.account
-	c.mu.Unlock()
-	return c.postAs(ctx, account, url, payload)
+func (c *Client) post(ctx context.Context, in scope, url string, payload []byte) (response, error) {
+	return c.postAs(ctx, in, c.account, url, payload)
 }
 
 // read is ACME's POST-as-GET.
 func (c *Client) read(ctx context.Context, url string) (response, error) {
-	return c.post(ctx, url, []byte{})
+	return c.post(ctx, everything, url, []byte{})
 }

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -60,7 +59,7 @@ type Challenge struct {
 func orderOf(r response, err error) (*Order, error) {
 	order, err := decode[Order](r, err)
 	if err == nil {
-		order.URL, order.RetryAfter = r.header.Get("Location"), r.retryAfter()
+		order.URL, order.RetryAfter = r.location(), r.retryAfter()
 	}
 	return order, err
 }
@@ -82,7 +81,11 @@ func (c *Client) NewOrder(ctx context.Context, request Request) (*Order, error) 
 	if err != nil {
 		return nil, err
 	}
-	order, err := orderOf(c.post(ctx, d.NewOrder, payload))
+	in := newOrders
+	if request.Replaces != "" {
+		in = replacements
+	}
+	order, err := orderOf(c.post(ctx, in, d.NewOrder, payload))
 	if _, answered := errors.AsType[*Problem](err); answered && Pause(err) == 0 && request.Replaces != "" {
 		request.Replaces = ""
 		return c.NewOrder(ctx, request)
@@ -99,7 +102,7 @@ func (c *Client) Order(ctx context.Context, url string) (*Order, error) {
 
 // Finalize submits a signing request in DER, and does not wait for the certificate.
 func (c *Client) Finalize(ctx context.Context, url string, csr []byte) (*Order, error) {
-	return orderOf(c.post(ctx, url, fmt.Appendf(nil, `{"csr":%q}`, base64.RawURLEncoding.EncodeToString(csr))))
+	return orderOf(c.post(ctx, everything, url, fmt.Appendf(nil, `{"csr":%q}`, base64.RawURLEncoding.EncodeToString(csr))))
 }
 
 func (c *Client) Authorization(ctx context.Context, url string) (*Authorization, error) {
@@ -113,15 +116,12 @@ func (c *Client) Authorization(ctx context.Context, url string) (*Authorization,
 
 // Accept asks the CA to validate a challenge.
 func (c *Client) Accept(ctx context.Context, url string) error {
-	_, err := c.post(ctx, url, []byte("{}"))
+	_, err := c.post(ctx, everything, url, []byte("{}"))
 	return err
 }
 
-var alternate = regexp.MustCompile(`<([^>]+)>\s*;\s*rel="?alternate"?`)
-
 // Certificate downloads the chain whose last certificate was issued by preferred, or else the default one.
 func (c *Client) Certificate(ctx context.Context, url, preferred string) (pki.Chain, error) {
-	const maxAlternates = 10
 	r, err := c.read(ctx, url)
 	if err != nil {
 		return nil, err
@@ -130,9 +130,11 @@ func (c *Client) Certificate(ctx context.Context, url, preferred string) (pki.Ch
 	if err != nil || preferred == "" || chain.Top().Issuer.CommonName == preferred {
 		return chain, err
 	}
-	for _, link := range alternate.FindAllStringSubmatch(strings.Join(r.header.Values("Link"), ","), maxAlternates) {
-		r, err := c.read(ctx, link[1])
-		if err != nil {
+	for _, link := range r.alternates() {
+		r, err := c.read(ctx, link)
+		if Refused(err) { // the certificate is issued, and must not be lost for want of another chain
+			continue
+		} else if err != nil {
 			return nil, err
 		}
 		if other, err := pki.ParseChain(r.body); err == nil && other.Top().Issuer.CommonName == preferred {
@@ -170,7 +172,7 @@ func (c *Client) RenewalInfo(ctx context.Context, id string) (*RenewalInfo, erro
 	if err != nil || d.RenewalInfo == "" {
 		return nil, err
 	}
-	r, err := c.send(ctx, http.MethodGet, strings.TrimSuffix(d.RenewalInfo, "/")+"/"+id, nil)
+	r, err := c.send(ctx, renewalInfo, http.MethodGet, strings.TrimSuffix(d.RenewalInfo, "/")+"/"+id, nil)
 	info, err := decode[RenewalInfo](r, err)
 	if err != nil {
 		return nil, err

@@ -1,4 +1,4 @@
-// Package api holds cert-manager's kinds as Go types, their well-known names, and their validation.
+// Package api holds cert-manager's kinds as Go types, and their well-known names.
 package api
 
 import (
@@ -38,13 +38,14 @@ const (
 	IssueTemporary       = Group + "/issue-temporary-certificate"
 	AllowDirectInjection = Group + "/allow-direct-injection"
 	NextPrivateKey       = Group + "/next-private-key"
-	// Watched marks the Secrets that hold certificates, so that only they are cached.
+	// Watched marks the Secrets that cert-manager caches, which it needs after a switch back.
 	Watched = "controller.cert-manager.io/fao"
 
 	OverrideIngressName      = ACMEGroup + "/http01-override-ingress-name"
 	OverrideIngressClass     = ACMEGroup + "/http01-override-ingress-class"
 	OverrideIngressClassName = ACMEGroup + "/http01-override-ingress-ingressclassname"
 	ParentRefName            = ACMEGroup + "/http01-parentrefname"
+	ParentRefNamespace       = ACMEGroup + "/http01-parentrefnamespace"
 	ParentRefKind            = ACMEGroup + "/http01-parentrefkind"
 )
 

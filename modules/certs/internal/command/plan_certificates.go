@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/pintle-dev/pintle/modules/certs/internal/api"
 	"github.com/pintle-dev/pintle/modules/certs/internal/decide"
@@ -24,8 +25,8 @@ func (p *plan) surveyCertificates(ctx context.Context, namespace string, all []*
 	}
 	byOwner, bySecret := map[[2]string][]*api.CertificateRequest{}, map[[2]string][]*api.Certificate{}
 	for _, request := range found {
-		for _, uid := range decide.ControllerOf(request) {
-			key := [2]string{request.Namespace, uid}
+		if owner := metav1.GetControllerOfNoCopy(request); owner != nil {
+			key := [2]string{request.Namespace, string(owner.UID)}
 			byOwner[key] = append(byOwner[key], request)
 		}
 	}

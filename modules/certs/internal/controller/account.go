@@ -180,3 +180,18 @@ func (m *module) binding(ctx context.Context, issuer *api.Issuer) (*acme.Binding
 	}
 	return &acme.Binding{KeyID: spec.KeyID, Key: key}, nil
 }
+
+// reportLostAccount makes an issuer register again, as after its CA was reset.
+func (m *module) reportLostAccount(ctx context.Context, issuer *api.Issuer) error {
+	const message = "The CA no longer knows the account"
+	mark := func(latest *api.Issuer) error {
+		if latest.Status.ACME != nil && latest.Status.ACME.URI == issuer.Status.ACME.URI {
+			latest.Status.Conditions.Set(api.Ready, false, "ErrVerifyACMEAccount", message, latest.Generation)
+		}
+		return nil
+	}
+	if issuer.Namespace != "" {
+		return m.editIssuers.EditStatus(ctx, issuer.Namespace, issuer.Name, mark)
+	}
+	return m.editClusterIssuers.EditStatus(ctx, "", issuer.Name, func(latest *api.ClusterIssuer) error { return mark((*api.Issuer)(latest)) })
+}

@@ -65,7 +65,7 @@ func (r *certificateRun) askCA(ctx context.Context, a *advice) {
 		defer cancel()
 		answer, err = client.RenewalInfo(ctx, a.id)
 	}
-	info, wait := cmp.Or(a.info, &api.CertificateARI{}).ARI, acme.Pause(err)
+	info, wait := cmp.Or(a.info, &api.CertificateARI{}).ARI, cmp.Or(acme.Pause(err), time.Hour)
 	switch {
 	case err != nil:
 		info.LastError = api.Clip(err.Error())
@@ -76,8 +76,13 @@ func (r *certificateRun) askCA(ctx context.Context, a *advice) {
 		window := api.Window{Start: *api.Stamp(answer.Window.Start), End: *api.Stamp(answer.Window.End)}
 		info, wait = api.RenewalInfo{SuggestedWindow: &window, ExplanationURL: api.Clip(answer.ExplanationURL)}, cmp.Or(answer.RetryAfter, 6*time.Hour)
 	}
-	wait = max(wait, time.Hour)
-	a.next = time.Now().Add(wait + rand.N(wait/10))
+	a.next = time.Now().Add(checkInterval(wait))
 	info.LastChecked, info.NextCheck = api.Stamp(time.Now()), api.Stamp(a.next)
 	a.info = &api.CertificateARI{ARI: info}
+}
+
+// checkInterval keeps the CA's Retry-After within the limits that RFC 9773 suggests, so that a revocation is not missed for days.
+func checkInterval(asked time.Duration) time.Duration {
+	wait := min(max(asked, time.Minute), 24*time.Hour)
+	return wait + rand.N(wait/10)
 }

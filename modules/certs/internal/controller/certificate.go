@@ -4,10 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -83,7 +81,7 @@ func (r *certificateRun) gather(ctx context.Context) (owner string, err error) {
 			return "", err
 		}
 	}
-	if r.Requests, err = controlledBy(ctx, r.requestsByOwner, c); err != nil {
+	if r.Requests, err = r.requests.ControlledBy(ctx, c); err != nil {
 		return "", err
 	}
 	if !r.spec.IssuerRef.External() {
@@ -204,73 +202,4 @@ func (r *certificateRun) dropOldRequests(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-// repair makes what is derived from the certificate follow its inputs.
-func (r *certificateRun) repair(ctx context.Context) error {
-	material, err := target.Held(r.Certificate, r.Secret, r.verdict.Pair)
-	if err == nil {
-		err = r.write(ctx, material)
-	}
-	if isUnmet(err) {
-		r.remark = "; the Secret is not: " + err.Error()
-	}
-	return retryable(err)
-}
-
-var errSecretChanged = errors.New("the Secret changed while it was being judged")
-
-// write stores material, in one write, in the Secret that was judged. A Secret that is right costs none.
-func (r *certificateRun) write(ctx context.Context, material target.Material) error {
-	c := r.Certificate
-	if r.ca != nil && r.verdict.Reason == "" {
-		if trust := r.ca.Trust(material.Pair.Chain, r.trusted(), time.Now()); trust != nil {
-			material.CA = trust.PEM()
-		}
-		r.wakeAt(r.ca.OverlapEnds())
-	}
-	content, err := target.Render(c, material, r.Secret, func(ref api.SecretKeyRef) ([]byte, error) { return r.secretValue(ctx, c.Namespace, ref) })
-	if err != nil {
-		return err
-	}
-	var written target.Written
-	edit := func(s *corev1.Secret) (changed bool) {
-		changed = len(content.WriteTo(s, written)) > 0
-		if r.OwnerReferences && !slices.ContainsFunc(s.OwnerReferences, func(o metav1.OwnerReference) bool { return o.UID == c.UID }) {
-			ref := ownerReference(c, certificateKind)
-			ref.Controller = new(metav1.GetControllerOfNoCopy(s) == nil)
-			s.OwnerReferences, changed = append(s.OwnerReferences, ref), true
-		}
-		return changed
-	}
-	if r.Secret == nil {
-		secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: c.Namespace, Name: r.spec.SecretName}, Type: corev1.SecretTypeTLS}
-		edit(secret)
-		if secret, err = r.editSecrets.Create(ctx, secret); err == nil {
-			r.Secret = secret
-		}
-		return err
-	}
-	if !content.Covers(r.Secret) {
-		live, err := r.liveSecrets.Get(ctx, c.Namespace, r.spec.SecretName)
-		if err != nil {
-			return err
-		}
-		written = target.WrittenIn(live)
-	}
-	edited := r.Secret.DeepCopy()
-	if !edit(edited) {
-		return nil
-	}
-	err = r.editSecrets.Edit(ctx, c.Namespace, r.spec.SecretName, func(s *corev1.Secret) error {
-		if s.ResourceVersion != r.Secret.ResourceVersion {
-			return errSecretChanged
-		}
-		edit(s)
-		return nil
-	})
-	if err == nil {
-		r.Secret = edited
-	}
-	return err
 }

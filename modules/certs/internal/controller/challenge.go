@@ -9,7 +9,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/pintle-dev/pintle"
 	"github.com/pintle-dev/pintle/modules/certs/dns01"
@@ -126,10 +125,13 @@ func (r *challengeRun) advance(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// Whoever may create a Challenge must not be able to aim an issuer's credentials elsewhere.
+	// Whoever may create a Challenge must not be able to aim an issuer's credentials elsewhere, or publish another account's key with them.
 	if !r.status.Processing && r.spec.Solver.HTTP01 == nil &&
 		!slices.ContainsFunc(issuer.Spec.ACME.Solvers, func(s api.Solver) bool { return decide.SameSolver(s, r.spec.Solver) }) {
 		return lacking("its solver is not one of those of %s", r.spec.IssuerRef)
+	}
+	if key, err := answerTo(client, r.spec.Solver, r.spec.Token); !r.status.Processing && (err != nil || key != r.spec.Key) {
+		return lacking("its key is not that of the account of %s", r.spec.IssuerRef)
 	}
 	fresh := time.Since(r.pace.refreshed) > refreshEvery
 	if fresh || r.pace.accepted || r.status.State == api.Processing {
@@ -143,8 +145,12 @@ func (r *challengeRun) advance(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := proof.present(ctx, !r.status.Presented || fresh && r.status.State != api.Processing); err != nil {
-		return fmt.Errorf("presenting %s: %w", proof, err)
+	// What was presented before, perhaps by cert-manager, may still do when presenting it again fails.
+	unpresented := proof.present(ctx, !r.status.Presented || fresh && r.status.State != api.Processing)
+	if unpresented != nil {
+		if unpresented = fmt.Errorf("presenting %s: %w", proof, unpresented); !r.status.Presented {
+			return unpresented
+		}
 	}
 	if !r.status.Presented || r.status.PresentedAt == nil {
 		r.status.Presented, r.status.PresentedAt, r.pace.waits = true, api.Stamp(time.Now()), 0
@@ -152,8 +158,10 @@ func (r *challengeRun) advance(ctx context.Context) error {
 	if r.status.State == api.Processing {
 		return nil
 	}
-	if ready, err := r.selfCheck(ctx, proof); !ready {
-		return err
+	if ready, err := r.selfCheck(ctx, proof); err != nil {
+		return cmp.Or(unpresented, err)
+	} else if !ready {
+		return nil
 	}
 	r.pace.accepted = true // even if the answer, or the record of it, is lost
 	if err := client.Accept(ctx, r.spec.URL); err != nil {
@@ -221,69 +229,4 @@ func (r *challengeRun) selfCheck(ctx context.Context, proof proof) (ready bool, 
 	}
 	r.pace.visible = cmp.Or(r.pace.visible, time.Now())
 	return wait(r.pace.visible.Add(proof.settle()), "The self-check passed; waiting "+proof.settle().String()+" for every server to follow"), nil
-}
-
-func (r *challengeRun) cleanUp(ctx context.Context) error {
-	if r.spec.Solver.HTTP01 != nil {
-		r.run.PruneAll()
-	}
-	if !r.status.Processing && !r.status.Presented {
-		return nil
-	}
-	proof, err := r.proof(ctx)
-	if err != nil {
-		return fmt.Errorf("the proof for %s was not removed: %w", r.spec.DNSName, err)
-	}
-	if err := proof.cleanUp(ctx); err != nil {
-		return fmt.Errorf("%s was not removed: %w", proof, err)
-	}
-	r.status.Processing, r.status.Presented = false, false
-	return nil
-}
-
-// finalize gives up in the end, so that a provider's failure cannot keep a namespace from being deleted.
-func (c *challenges) finalize(ctx context.Context, run *pintle.Run[api.Challenge]) error {
-	if yielding, err := c.yielding(ctx, run.RequeueAfter); yielding || err != nil {
-		return cmp.Or(err, pintle.Wait("Yielding", "cert-manager is running"))
-	}
-	r, done := c.newRun(run), false
-	if r.pace.cleanups == 0 {
-		r.pace.waits = 0
-	}
-	_ = r.takeTurn(func() error {
-		err := r.cleanUp(ctx)
-		if done = err == nil; done {
-			return nil
-		}
-		r.pace.cleanups++
-		// A solver that could not present cannot clean up either, and must not hold up the one that replaces it.
-		hopeless := isUnmet(err) || !r.status.Presented || time.Since(run.Object.DeletionTimestamp.Time) > c.CleanupTimeout
-		if done = hopeless && r.pace.cleanups >= hopelessCleanups; done {
-			r.reportLeftover(ctx, err)
-		} else {
-			r.retryAfter(err)
-		}
-		return nil
-	})
-	if !done {
-		return pintle.Wait("CleaningUp", "%s", r.status.Reason)
-	}
-	return nil
-}
-
-// reportLeftover also writes to the app's namespace, since one that is being deleted takes no Events.
-func (r *challengeRun) reportLeftover(ctx context.Context, cause error) {
-	const reason = "LeftBehind"
-	challenge, message := r.run.Object, fmt.Sprintf("%.900s. If it exists, remove it by hand", cause)
-	r.run.Warning(reason, "%s", message)
-	pintle.Logger(ctx).Warn("a challenge was not cleaned up", "error", cause.Error())
-	_, err := r.events.Create(ctx, &corev1.Event{
-		ObjectMeta:     metav1.ObjectMeta{Namespace: pintle.AppNamespace(ctx), GenerateName: "challenge-"},
-		InvolvedObject: corev1.ObjectReference{APIVersion: api.ACMEGroup + "/v1", Kind: challengeKind.Kind, Namespace: challenge.Namespace, Name: challenge.Name, UID: challenge.UID},
-		Type:           corev1.EventTypeWarning, Reason: reason, Action: "CleanUp", Message: message,
-		EventTime: metav1.NowMicro(), ReportingController: "pintle.dev/certs", ReportingInstance: "challenges",
-	})
-	if err != nil {
-		pintle.Logger(ctx).Warn("the Event about it was not recorded", "error", err.Error())
-	}
 }

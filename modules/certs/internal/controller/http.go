@@ -46,17 +46,17 @@ type answer struct{ token, key string }
 func (m *module) newRouter(c *pintle.Capability) *router {
 	r := &router{
 		module: m, answers: map[types.UID]answer{}, wanted: make(chan struct{}, 1),
-		services: pintle.Owns[corev1.Service](c, m.scoped()...), ingresses: pintle.Owns[networkingv1.Ingress](c, m.scoped()...),
-		editIngresses: pintle.Edits[networkingv1.Ingress](c, m.scoped()...),
+		services: pintle.Owns[corev1.Service](c), ingresses: pintle.Owns[networkingv1.Ingress](c),
+		editIngresses: pintle.Edits[networkingv1.Ingress](c),
 	}
 	if m.GatewayAPI {
-		r.routes = pintle.Owns[api.HTTPRoute](c, m.scoped()...)
+		r.routes = pintle.Owns[api.HTTPRoute](c)
 	}
 	if m.HTTP01.SolverImage != "" {
-		r.pods = pintle.Owns[corev1.Pod](c, m.scoped()...)
+		r.pods = pintle.Owns[corev1.Pod](c)
 		return r
 	}
-	r.endpoints = pintle.Owns[discoveryv1.EndpointSlice](c, m.scoped()...)
+	r.endpoints = pintle.Owns[discoveryv1.EndpointSlice](c)
 	c.Go("responder", func(ctx context.Context) error {
 		select {
 		case <-r.wanted:

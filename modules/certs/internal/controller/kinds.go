@@ -15,15 +15,12 @@ var (
 )
 
 func registerKinds(c *pintle.Capability, gatewayAPI bool) {
-	condition := func(kind string) pintle.DefineOption {
-		return pintle.Column(kind, `.status.conditions[?(@.type=="`+kind+`")].status`)
-	}
 	all, acme := pintle.Categories("cert-manager"), pintle.Categories("cert-manager", "cert-manager-acme")
-	ready, issuer, state := condition(api.Ready), pintle.Column("Issuer", ".spec.issuerRef.name"), pintle.Column("State", ".status.state")
+	ready, issuer, state := pintle.ConditionColumn(api.Ready), pintle.Column("Issuer", ".spec.issuerRef.name"), pintle.Column("State", ".status.state")
 	pintle.Register[api.Certificate](c, certificateKind, pintle.FallbackCRD(all, pintle.ShortNames("cert", "certs"),
 		ready, pintle.Column("Secret", ".spec.secretName"), issuer, pintle.Column("Expiration", ".status.notAfter")))
 	pintle.Register[api.CertificateRequest](c, requestKind, pintle.FallbackCRD(all, pintle.ShortNames("cr", "crs"),
-		condition(api.Approved), condition(api.Denied), ready, issuer, pintle.Column("Requester", ".spec.username")))
+		pintle.ConditionColumn(api.Approved), pintle.ConditionColumn(api.Denied), ready, issuer, pintle.Column("Requester", ".spec.username")))
 	pintle.Register[api.Issuer](c, issuerKind, pintle.FallbackCRD(all, pintle.ShortNames("iss"), ready))
 	pintle.Register[api.ClusterIssuer](c, clusterIssuerKind, pintle.FallbackCRD(all, pintle.ShortNames("ciss"), ready))
 	pintle.Register[api.Order](c, orderKind, pintle.FallbackCRD(acme, state, issuer))

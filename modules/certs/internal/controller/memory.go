@@ -1,13 +1,9 @@
 package controller
 
 import (
-	"math/rand/v2"
 	"sync"
-	"time"
 
 	"k8s.io/apimachinery/pkg/types"
-
-	"github.com/pintle-dev/pintle/modules/certs/internal/api"
 )
 
 // memory holds what may be lost in a crash, for each object. Runs of one object never overlap,
@@ -40,103 +36,4 @@ func (m *memory[T]) forget(uid types.UID) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.entries, uid)
-}
-
-const (
-	firstWait   = 100 * time.Millisecond
-	longestWait = 20 * time.Second
-)
-
-// pace is the timers of an Order or a Challenge.
-type pace struct {
-	waits int
-	// quietUntil is the end of a Retry-After.
-	quietUntil time.Time
-	// began is when this process first saw an Order placed, and expires when the CA will drop it.
-	began, expires time.Time
-	// refreshed is when a Challenge's authorization was last read, and visible when its self-check first passed.
-	refreshed, visible time.Time
-	cleanups           int
-	// accepted says that it was this process that asked the CA to validate.
-	accepted bool
-}
-
-// next returns how long to wait: as the other side asked, or else half as long again as last time.
-func (p *pace) next(asked time.Duration) time.Duration {
-	if asked > 0 {
-		p.quietUntil = time.Now().Add(asked)
-		return asked
-	}
-	wait := firstWait
-	for i := 0; i < p.waits && wait < longestWait; i++ {
-		wait += wait / 2
-	}
-	p.waits++
-	return min(wait, longestWait)
-}
-
-// workers is how many Orders, and how many Challenges, are worked on at once.
-const workers = 32
-
-// shares keeps one namespace or issuer, whose servers may hang, from occupying every worker.
-// Only a call in progress takes a share: whatever waits holds none.
-type shares struct {
-	mu    sync.Mutex
-	inUse map[share]int
-}
-
-type share struct {
-	kind, namespace string
-	issuer          api.IssuerRef
-}
-
-// take returns nil if there is none to be had. Work that has been failing leaves some for work that has not.
-func (s *shares) take(kind, namespace string, issuer api.IssuerRef, failing bool) (release func()) {
-	issuer = issuer.Full()
-	limits := map[share]int{
-		{kind: kind}:                       workers,
-		{kind: kind, namespace: namespace}: workers / 2,
-		{kind, namespace, issuer}:          workers * 3 / 8,
-	}
-	if issuer.Kind == api.ClusterIssuerKind {
-		limits[share{kind: kind, issuer: issuer}] = workers * 3 / 4
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for key, limit := range limits {
-		if s.inUse[key] >= limit || failing && s.inUse[key] >= limit*2/3 {
-			return nil
-		}
-	}
-	if s.inUse == nil {
-		s.inUse = map[share]int{}
-	}
-	for key := range limits {
-		s.inUse[key]++
-	}
-	return func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		for key := range limits {
-			if s.inUse[key]--; s.inUse[key] == 0 {
-				delete(s.inUse, key)
-			}
-		}
-	}
-}
-
-// turn runs step if its Retry-After is over and it has a share, and otherwise sets a timer.
-func (m *module) turn(p *pace, kind, namespace string, issuer api.IssuerRef, requeue func(time.Duration), step func() error) error {
-	if quiet := time.Until(p.quietUntil); quiet > 0 {
-		requeue(quiet)
-		return nil
-	}
-	release := m.shares.take(kind, namespace, issuer, p.waits > 0)
-	if release == nil {
-		soon := 250 * time.Millisecond << min(p.waits, 2)
-		requeue(soon/2 + rand.N(soon))
-		return nil
-	}
-	defer release()
-	return step()
 }

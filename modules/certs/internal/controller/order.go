@@ -3,19 +3,17 @@ package controller
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"slices"
-	"strings"
 	"time"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/pintle-dev/pintle"
 	"github.com/pintle-dev/pintle/modules/certs/internal/acme"
 	"github.com/pintle-dev/pintle/modules/certs/internal/api"
-	"github.com/pintle-dev/pintle/modules/certs/internal/decide"
 	"github.com/pintle-dev/pintle/modules/certs/internal/pki"
 )
+
+// maxRestarts is how often one Order is placed again at once.
+const maxRestarts = 4
 
 // orderRun is one reconcile of an Order. It asks the CA how things stand before
 // each step, so it can take over from a crash anywhere, or from cert-manager.
@@ -33,13 +31,17 @@ type orderRun struct {
 func (m *module) order(ctx context.Context, run *pintle.Run[api.Order]) (err error) {
 	order := run.Object
 	r := &orderRun{module: m, run: run, order: order, status: &order.Status}
-	if r.challenges, err = controlledBy(ctx, m.challengesByOwner, order); err != nil {
+	if r.challenges, err = m.challenges.ControlledBy(ctx, order); err != nil {
 		return err
 	}
 	if !r.ended() {
 		r.pace = m.paces.of(order.UID)
 		_ = m.turn(r.pace, orderKind.Kind, order.Namespace, order.Spec.IssuerRef, run.RequeueAfter, func() error {
-			r.conclude(r.advance(ctx))
+			err := r.advance(ctx)
+			if acme.Is(err, "accountDoesNotExist") && r.startOver() {
+				err = r.reportLostAccount(ctx, r.issuer)
+			}
+			r.conclude(err)
 			return nil
 		})
 		if !r.ended() {
@@ -67,6 +69,16 @@ func (r *orderRun) ended() bool {
 
 func (r *orderRun) fail(state api.State, reason string) {
 	r.status.State, r.status.Reason, r.status.FailureTime = state, api.Clip(reason), api.Stamp(time.Now())
+}
+
+// startOver makes the next run place a new order, for a failure that was not this one's fault. It reports whether there is one left.
+func (r *orderRun) startOver() bool {
+	if r.pace.restarts++; r.pace.restarts > maxRestarts {
+		return false
+	}
+	*r.status, r.pace.began, r.pace.expires = api.OrderStatus{}, time.Time{}, time.Time{}
+	r.run.RequeueAfter(firstWait)
+	return true
 }
 
 // deadline is zero until the order is placed. It counts from this process's first
@@ -143,14 +155,7 @@ func (r *orderRun) advance(ctx context.Context) (err error) {
 	r.pace.expires = order.Expires
 	switch state := api.StateOf(order.Status); {
 	case state == api.Valid:
-		chain, err := r.client.Certificate(ctx, order.Certificate, r.issuer.Spec.ACME.PreferredChain)
-		if err != nil {
-			return err
-		}
-		if top := chain.Top(); len(chain) > 1 && pki.SignedBy(top, top) {
-			chain = chain[:len(chain)-1]
-		}
-		r.status.State, r.status.Reason, r.status.Certificate = state, "", chain.PEM()
+		return r.download(ctx, order)
 	case state.Failed() && order.Error != nil:
 		r.fail(state, order.Error.Error())
 	case state.Failed():
@@ -200,91 +205,15 @@ func (r *orderRun) finalize(ctx context.Context, order *acme.Order) (*acme.Order
 	return order, err
 }
 
-// authorize keeps a Challenge for each name that needs one, and reports whether all have passed.
-func (r *orderRun) authorize(ctx context.Context) (done bool, err error) {
-	for i, known := range r.status.Authorizations {
-		if known.Identifier != "" {
-			continue
-		}
-		a, err := r.client.Authorization(ctx, known.URL)
-		if err != nil {
-			return false, err
-		}
-		known.Identifier, known.Wildcard, known.InitialState = a.Identifier.Value, a.Wildcard, api.StateOf(a.Status)
-		for _, offer := range a.Challenges {
-			if offer.Token != "" { // the CRD requires one, and no type that lacks one is supported
-				known.Challenges = append(known.Challenges, api.Offer{Type: offer.Type, URL: offer.URL, Token: offer.Token})
-			}
-		}
-		r.status.Authorizations[i] = known
+func (r *orderRun) download(ctx context.Context, order *acme.Order) error {
+	chain, err := r.client.Certificate(ctx, order.Certificate, r.issuer.Spec.ACME.PreferredChain)
+	if err != nil {
+		return err
 	}
-	done = true
-	for _, a := range r.status.Authorizations {
-		var existing *api.Challenge
-		if i := slices.IndexFunc(r.challenges, func(c *api.Challenge) bool { return c.Spec.AuthorizationURL == a.URL }); i >= 0 {
-			existing = r.challenges[i]
-		}
-		switch {
-		case a.InitialState == api.Valid, existing != nil && existing.Status.State == api.Valid:
-		case existing != nil && existing.Status.State.Failed() && strings.HasPrefix(existing.Status.Reason, interrupted):
-			*r.status, r.pace.began = api.OrderStatus{}, time.Time{}
-			r.run.RequeueAfter(firstWait)
-			return false, nil
-		case existing != nil && existing.Status.State.Failed():
-			r.fail(existing.Status.State, "the challenge for "+a.Name()+" failed: "+existing.Status.Reason)
-			return false, nil
-		default:
-			done, err = false, cmp.Or(err, r.ensureChallenge(ctx, a, existing))
-		}
-	}
-	return done, err
-}
-
-// ensureChallenge replaces one whose solver has been edited, so that fixing an issuer takes effect.
-func (r *orderRun) ensureChallenge(ctx context.Context, a api.Authorization, existing *api.Challenge) error {
-	if existing != nil && (existing.DeletionTimestamp != nil || existing.Status.State == api.Processing) {
+	// Let's Encrypt gives two requests for the same names one order, and whichever finalizes it gets the certificate.
+	if csr, err := pki.ReadCSR(r.order.Spec.Request); err == nil && !pki.SameKey(csr.PublicKey, chain[0].PublicKey) && r.startOver() {
 		return nil
 	}
-	wanted, err := r.challengeFor(a)
-	switch {
-	case err != nil:
-	case existing == nil:
-		_, err = r.editChallenges.Create(ctx, wanted)
-	case existing.Name != wanted.Name && !decide.SameSolver(existing.Spec.Solver, wanted.Spec.Solver):
-		err = r.editChallenges.Delete(ctx, existing)
-	}
-	return err
-}
-
-func (r *orderRun) challengeFor(a api.Authorization) (*api.Challenge, error) {
-	solvers := r.issuer.Spec.ACME.Solvers
-	index, err := decide.PickSolver(solvers, a, r.order.Labels)
-	if err != nil {
-		return nil, lacking("%v", err)
-	}
-	if problem := r.Solver(&r.issuer.Spec, index).Problem(); problem != "" {
-		return nil, lacking("the solver for %s cannot be used: %s", a.Name(), problem)
-	}
-	solver, err := decide.Override(solvers[index], r.order)
-	if err != nil {
-		return nil, refuse("%v", err)
-	}
-	kind := decide.TypeOf(solver)
-	offer, _ := decide.Offer(a, kind)
-	key, err := r.client.KeyAuthorization(offer.Token)
-	if err != nil {
-		return nil, err
-	}
-	if kind == api.DNSChallenge {
-		key = acme.TXTValue(key)
-	}
-	spec := api.ChallengeSpec{
-		Type: kind, URL: offer.URL, AuthorizationURL: a.URL, DNSName: a.Identifier, Wildcard: a.Wildcard,
-		Token: offer.Token, Key: key, Solver: solver, IssuerRef: r.order.Spec.IssuerRef,
-	}
-	encoded, err := json.Marshal(spec)
-	return &api.Challenge{Spec: spec, ObjectMeta: metav1.ObjectMeta{
-		Namespace: r.order.Namespace, Name: childName(r.order.Name, digest(string(r.order.UID), string(encoded))[:10]),
-		OwnerReferences: []metav1.OwnerReference{ownerReference(r.order, orderKind)}, Finalizers: []string{finalizer},
-	}}, err
+	r.status.State, r.status.Reason, r.status.Certificate = api.Valid, "", chain.WithoutRoot().PEM()
+	return nil
 }

@@ -5,8 +5,6 @@ import (
 	"context"
 	"crypto"
 	"crypto/x509"
-	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -17,18 +15,6 @@ import (
 	"github.com/pintle-dev/pintle/modules/certs/internal/api"
 	"github.com/pintle-dev/pintle/modules/certs/internal/pki"
 )
-
-// refusal ends a request or an order for good.
-type refusal struct{ message string }
-
-func (r *refusal) Error() string { return r.message }
-
-func refuse(format string, args ...any) error { return &refusal{fmt.Sprintf(format, args...)} }
-
-func isRefusal(err error) bool {
-	_, ok := errors.AsType[*refusal](err)
-	return ok
-}
 
 // request approves a CertificateRequest, and signs it if its issuer is built in.
 func (m *module) request(ctx context.Context, r *pintle.Run[api.CertificateRequest]) error {
@@ -45,24 +31,9 @@ func (m *module) request(ctx context.Context, r *pintle.Run[api.CertificateReque
 	if _, failed := request.Failure(); failed || request.Issued() {
 		return nil
 	}
-	if !conditions.True(api.Approved) {
-		if !m.Approve {
-			return nil
-		}
-		conditions.Set(api.Approved, true, api.Group, "Approved by the built-in approver", 0)
-		if external {
-			err := r.SaveStatus(ctx)
-			if err != nil {
-				conditions.Remove(api.Approved)
-				r.Warning("NotApproved", "The built-in approver could not approve it; see --certs-approve-signers: %v", err)
-			}
-			return err
-		}
+	if approved, err := m.approve(ctx, r); !approved || external {
+		return err
 	}
-	if external {
-		return nil
-	}
-
 	chain, ca, err := m.sign(ctx, request)
 	switch {
 	case isRefusal(err):
@@ -138,7 +109,7 @@ func (m *module) keyOf(ctx context.Context, request *api.CertificateRequest, csr
 }
 
 func (m *module) signByOrder(ctx context.Context, request *api.CertificateRequest, csr *x509.CertificateRequest, issuer *api.ACME) ([]byte, error) {
-	orders, err := controlledBy(ctx, m.ordersByOwner, request)
+	orders, err := m.orders.ControlledBy(ctx, request)
 	if err != nil {
 		return nil, err
 	}

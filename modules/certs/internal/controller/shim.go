@@ -33,7 +33,7 @@ func deriving[T any, P object[T]](m *module, derive func(P, api.IssuerRef) (shim
 		for _, skipped := range derived.Skipped {
 			r.Warning("BadConfig", "No Certificate is made: %s", skipped)
 		}
-		owned, err := controlledBy(ctx, m.certificatesByOwner, owner)
+		owned, err := m.certificates.ControlledBy(ctx, owner)
 		for _, c := range owned {
 			if !slices.Contains(derived.Referenced, c.Spec.SecretName) {
 				err = errors.Join(err, m.editCertificates.Delete(ctx, c))

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/pintle-dev/pintle/modules/certs/internal/api"
 	"github.com/pintle-dev/pintle/modules/certs/internal/pki"
@@ -163,12 +162,4 @@ func Owner(rivals []*api.Certificate, secret *corev1.Secret) *api.Certificate {
 	return slices.MinFunc(rivals, func(a, b *api.Certificate) int {
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
 	})
-}
-
-// ControllerOf returns the UID of an object's controller, as an index wants it.
-func ControllerOf(object metav1.Object) []string {
-	if ref := metav1.GetControllerOfNoCopy(object); ref != nil {
-		return []string{string(ref.UID)}
-	}
-	return nil
 }

@@ -2,6 +2,7 @@ package decide
 
 import (
 	"crypto/x509"
+	"slices"
 	"testing"
 	"time"
 
@@ -43,6 +44,22 @@ func TestTheMostSpecificSolverIsPicked(t *testing.T) {
 		}
 		if got, err := PickSolver(solvers, a, map[string]string{"team": c.team}); got != c.want || err != nil {
 			t.Errorf("%+v: got %d, %v", c, got, err)
+		}
+	}
+}
+
+func TestTheAnnotatedParentJoinsThoseOfTheSolver(t *testing.T) {
+	own := []api.ParentRef{{Name: "shared", Namespace: "edge"}, {Name: "door", SectionName: "http"}}
+	solver := api.Solver{HTTP01: &api.HTTP01{GatewayHTTPRoute: &api.GatewaySolver{ParentRefs: own}}}
+	for namespace, want := range map[string][]api.ParentRef{
+		"":     {own[0], {Name: "door", Kind: "Gateway", Namespace: "shop"}},
+		"edge": {own[0], own[1], {Name: "door", Kind: "Gateway", Namespace: "edge"}},
+	} {
+		order := &api.Order{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Annotations: map[string]string{
+			api.ParentRefName: "door", api.ParentRefKind: "Gateway", api.ParentRefNamespace: namespace,
+		}}}
+		if got := must(Override(solver, order)).HTTP01.GatewayHTTPRoute.ParentRefs; !slices.Equal(got, want) {
+			t.Errorf("in %q: got %v, want %v", namespace, got, want)
 		}
 	}
 }

@@ -43,7 +43,7 @@ type Authority struct {
 }
 
 func (a Authority) made(chain pki.Chain) bool {
-	return pki.SignedBy(chain[0], a.Chain[0]) && (len(a.Intermediates()) == 0 || chain.Has(a.Chain[0]))
+	return pki.SignedBy(chain[0], a.Chain[0]) && (pki.SignedBy(a.Chain[0], a.Chain[0]) || chain.Has(a.Chain[0]))
 }
 
 // Reissue is when a chain from an earlier CA is to be replaced, or zero. After a rotation, that is in the

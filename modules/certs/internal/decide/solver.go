@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -74,9 +75,11 @@ func Override(s api.Solver, order *api.Order) (api.Solver, error) {
 		return s, nil
 	}
 	s.HTTP01 = new(*s.HTTP01)
-	if route, name := s.HTTP01.GatewayHTTPRoute, order.Annotations[api.ParentRefName]; route != nil && name != "" && len(route.ParentRefs) == 0 {
+	if route, name := s.HTTP01.GatewayHTTPRoute, order.Annotations[api.ParentRefName]; route != nil && name != "" {
 		s.HTTP01.GatewayHTTPRoute = new(*route)
-		s.HTTP01.GatewayHTTPRoute.ParentRefs = []api.ParentRef{{Name: name, Kind: order.Annotations[api.ParentRefKind], Namespace: order.Namespace}}
+		s.HTTP01.GatewayHTTPRoute.ParentRefs = withParent(route.ParentRefs, order.Namespace, api.ParentRef{
+			Name: name, Kind: order.Annotations[api.ParentRefKind], Namespace: cmp.Or(order.Annotations[api.ParentRefNamespace], order.Namespace),
+		})
 	}
 	if s.HTTP01.Ingress == nil {
 		return s, nil
@@ -101,6 +104,13 @@ func Override(s api.Solver, order *api.Order) (api.Solver, error) {
 		return s, errors.New("only one of the annotations " + api.ACMEGroup + "/http01-override-ingress-* may be set")
 	}
 	return s, nil
+}
+
+// withParent adds the whole of a parent in place of references to its parts, as the Gateway API refuses a route that has both.
+func withParent(parents []api.ParentRef, namespace string, parent api.ParentRef) []api.ParentRef {
+	return append(slices.DeleteFunc(slices.Clone(parents), func(p api.ParentRef) bool {
+		return p.Name == parent.Name && cmp.Or(p.Namespace, namespace) == parent.Namespace && cmp.Or(p.Kind, "Gateway") == cmp.Or(parent.Kind, "Gateway")
+	}), parent)
 }
 
 // SameSolver ignores empty values, which cert-manager adds when it copies a solver into a Challenge.

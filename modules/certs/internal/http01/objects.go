@@ -34,8 +34,8 @@ func (o Objects) labels() map[string]string {
 	}
 }
 
-// Meta has the user's labels under our own, and the user's annotations over the defaults.
-func (o Objects) Meta(user api.Metadata, defaults map[string]string) metav1.ObjectMeta {
+// meta has the user's labels under our own, and the user's annotations over the defaults.
+func (o Objects) meta(user api.Metadata, defaults map[string]string) metav1.ObjectMeta {
 	meta := metav1.ObjectMeta{Name: o.name(), Namespace: o.Namespace, Labels: map[string]string{}, Annotations: map[string]string{}}
 	maps.Copy(meta.Labels, user.Labels)
 	maps.Copy(meta.Labels, o.labels())
@@ -47,7 +47,7 @@ func (o Objects) Meta(user api.Metadata, defaults map[string]string) metav1.Obje
 // Service selects the solver Pod, or else has no selector and is backed by Endpoints.
 func (o Objects) Service(withPod bool) *corev1.Service {
 	service := &corev1.Service{
-		ObjectMeta: o.Meta(api.Metadata{}, map[string]string{"auth.istio.io/8089": "NONE"}),
+		ObjectMeta: o.meta(api.Metadata{}, map[string]string{"auth.istio.io/8089": "NONE"}),
 		Spec: corev1.ServiceSpec{
 			Type:  cmp.Or(o.Spec.Solver.HTTP01.Backend().ServiceType, corev1.ServiceTypeNodePort),
 			Ports: []corev1.ServicePort{{Name: "http", Port: Port, Protocol: corev1.ProtocolTCP, TargetPort: intstr.FromInt32(Port)}},
@@ -66,7 +66,7 @@ func (o Objects) Endpoints(responder netip.AddrPort) *discoveryv1.EndpointSlice 
 		family = discoveryv1.AddressTypeIPv6
 	}
 	return &discoveryv1.EndpointSlice{
-		ObjectMeta:  o.Meta(api.Metadata{Labels: map[string]string{discoveryv1.LabelServiceName: o.name(), discoveryv1.LabelManagedBy: "certs.pintle.dev"}}, nil),
+		ObjectMeta:  o.meta(api.Metadata{Labels: map[string]string{discoveryv1.LabelServiceName: o.name(), discoveryv1.LabelManagedBy: "certs.pintle.dev"}}, nil),
 		AddressType: family,
 		Endpoints:   []discoveryv1.Endpoint{{Addresses: []string{responder.Addr().String()}, Conditions: discoveryv1.EndpointConditions{Ready: new(true)}}},
 		Ports:       []discoveryv1.EndpointPort{{Name: new("http"), Port: new(int32(responder.Port())), Protocol: new(corev1.ProtocolTCP)}},
@@ -80,7 +80,7 @@ func (o Objects) Pod(image string) *corev1.Pod {
 	nodes := map[string]string{corev1.LabelOSStable: "linux"}
 	maps.Copy(nodes, user.NodeSelector)
 	return &corev1.Pod{
-		ObjectMeta: o.Meta(template.Metadata, map[string]string{"sidecar.istio.io/inject": "false"}),
+		ObjectMeta: o.meta(template.Metadata, map[string]string{"sidecar.istio.io/inject": "false", "cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}),
 		Spec: corev1.PodSpec{
 			NodeSelector: nodes, Affinity: user.Affinity, Tolerations: user.Tolerations, PriorityClassName: user.PriorityClassName,
 			ServiceAccountName: user.ServiceAccountName, ImagePullSecrets: user.ImagePullSecrets,
@@ -90,18 +90,36 @@ func (o Objects) Pod(image string) *corev1.Pod {
 			}),
 			Containers: []corev1.Container{{
 				Name: "acmesolver", Image: image,
-				Args:  []string{"certs", "solve", "--token=" + o.Spec.Token, "--key=" + o.Spec.Key},
-				Ports: []corev1.ContainerPort{{Name: "http", ContainerPort: Port, Protocol: corev1.ProtocolTCP}},
-				Resources: *cmp.Or(user.Resources, &corev1.ResourceRequirements{
-					Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("10m"), corev1.ResourceMemory: resource.MustParse("64Mi")},
-					Limits:   corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("100m"), corev1.ResourceMemory: resource.MustParse("64Mi")},
-				}),
+				Args:      []string{"certs", "solve", "--token=" + o.Spec.Token, "--key=" + o.Spec.Key},
+				Ports:     []corev1.ContainerPort{{Name: "http", ContainerPort: Port, Protocol: corev1.ProtocolTCP}},
+				Resources: resources(cmp.Or(user.Resources, &corev1.ResourceRequirements{})),
 				SecurityContext: &corev1.SecurityContext{
 					AllowPrivilegeEscalation: new(false), ReadOnlyRootFilesystem: new(true), Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
 				},
 			}},
 		},
 	}
+}
+
+// resources fills in what the user leaves out, since a quota may require all four. A default gives way where it would contradict the user.
+func resources(user *corev1.ResourceRequirements) corev1.ResourceRequirements {
+	all := corev1.ResourceRequirements{
+		Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("10m"), corev1.ResourceMemory: resource.MustParse("64Mi")},
+		Limits:   corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("100m"), corev1.ResourceMemory: resource.MustParse("64Mi")},
+	}
+	for name, request := range user.Requests {
+		if limit, has := all.Limits[name]; has && limit.Cmp(request) < 0 {
+			all.Limits[name] = request
+		}
+	}
+	for name, limit := range user.Limits {
+		if request, has := all.Requests[name]; has && request.Cmp(limit) > 0 {
+			all.Requests[name] = limit
+		}
+	}
+	maps.Copy(all.Requests, user.Requests)
+	maps.Copy(all.Limits, user.Limits)
+	return all
 }
 
 // host is empty for an IP address, which no route can name.
@@ -122,7 +140,7 @@ func (o Objects) Ingress(pathType networkingv1.PathType) *networkingv1.Ingress {
 	if solver.Class != nil {
 		defaults["kubernetes.io/ingress.class"] = *solver.Class
 	}
-	ingress := &networkingv1.Ingress{ObjectMeta: o.Meta(solver.IngressTemplate.Metadata, defaults)}
+	ingress := &networkingv1.Ingress{ObjectMeta: o.meta(solver.IngressTemplate.Metadata, defaults)}
 	ingress.Spec.IngressClassName = solver.IngressClassName
 	o.AddPath(ingress, pathType)
 	return ingress
@@ -168,7 +186,7 @@ func (o Objects) RemovePath(ingress *networkingv1.Ingress) {
 // Route is the challenge's HTTPRoute.
 func (o Objects) Route() *api.HTTPRoute {
 	solver := o.Spec.Solver.HTTP01.GatewayHTTPRoute
-	route := &api.HTTPRoute{ObjectMeta: o.Meta(api.Metadata{Labels: solver.Labels}, nil), Spec: api.RouteSpec{
+	route := &api.HTTPRoute{ObjectMeta: o.meta(api.Metadata{Labels: solver.Labels}, nil), Spec: api.RouteSpec{
 		ParentRefs: solver.ParentRefs,
 		Rules: []api.RouteRule{{
 			Matches:     []api.RouteMatch{{Path: api.RoutePath{Type: "Exact", Value: Prefix + o.Spec.Token}}},

@@ -43,7 +43,7 @@ func Address(server string) (string, error) {
 	}
 	_, isName := dns.IsDomainName(host)
 	n, err := strconv.ParseUint(cmp.Or(port, "53"), 10, 16)
-	if err != nil || n == 0 || net.ParseIP(host) == nil && (!isName || strings.ContainsAny(host, ":/ ")) {
+	if err != nil || n == 0 || net.ParseIP(host) == nil && (!isName || strings.ContainsAny(host, ":/ []")) {
 		return "", errors.New("must be HOST or HOST:PORT, with an IPv6 address in brackets")
 	}
 	return net.JoinHostPort(host, strconv.FormatUint(n, 10)), nil

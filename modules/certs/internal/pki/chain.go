@@ -3,7 +3,6 @@ package pki
 import (
 	"bytes"
 	"crypto"
-	"crypto/rand"
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
@@ -51,6 +50,14 @@ func (c Chain) Has(certificate *x509.Certificate) bool {
 
 // Top is the last certificate.
 func (c Chain) Top() *x509.Certificate { return c[len(c)-1] }
+
+// WithoutRoot drops a last certificate that signs itself.
+func (c Chain) WithoutRoot() Chain {
+	if len(c) > 1 && SignedBy(c.Top(), c.Top()) {
+		return c[:len(c)-1]
+	}
+	return c
+}
 
 // NotAfter is when the first of the certificates expires.
 func (c Chain) NotAfter() time.Time {
@@ -101,51 +108,6 @@ func ParsePair(certificates, key []byte) (*Pair, error) {
 		return nil, errors.New("the private key does not belong to the certificate")
 	}
 	return &Pair{chain, signer}, nil
-}
-
-// Template is the certificate that a request asks for, valid from now.
-func Template(request *api.RequestSpec, csr *x509.CertificateRequest, now time.Time) *x509.Certificate {
-	template := &x509.Certificate{
-		RawSubject: csr.RawSubject, PublicKey: csr.PublicKey,
-		DNSNames: csr.DNSNames, IPAddresses: csr.IPAddresses, URIs: csr.URIs, EmailAddresses: csr.EmailAddresses,
-		NotBefore: now, NotAfter: now.Add(request.Duration.Or(api.DefaultDuration)),
-		BasicConstraintsValid: true, IsCA: request.IsCA,
-	}
-	template.KeyUsage, template.UnknownExtKeyUsage = usagesOf(request.Usages, request.IsCA)
-	for _, extension := range csr.Extensions {
-		// Copied whole, so that names of a type that x509 does not know are kept.
-		if extension.Id.Equal(oid("2.5.29.17")) {
-			extension.Critical = len(csr.Subject.Names) == 0
-			template.ExtraExtensions = append(template.ExtraExtensions, extension)
-		}
-	}
-	return template
-}
-
-// SelfSign returns the certificate in PEM.
-func SelfSign(template *x509.Certificate, key crypto.Signer) ([]byte, error) {
-	der, err := x509.CreateCertificate(rand.Reader, template, template, template.PublicKey, key)
-	if err != nil {
-		return nil, err
-	}
-	return Chain{{Raw: der}}.PEM(), nil
-}
-
-// Sign returns, in PEM, the leaf with its intermediates, and the top of the CA's chain.
-func (ca *Pair) Sign(template *x509.Certificate) (chain, top []byte, err error) {
-	der, err := x509.CreateCertificate(rand.Reader, template, ca.Chain[0], template.PublicKey, ca.Key)
-	if err != nil {
-		return nil, nil, err
-	}
-	return append(Chain{{Raw: der}}, ca.Intermediates()...).PEM(), Chain{ca.Chain.Top()}.PEM(), nil
-}
-
-// Intermediates is the chain without a self-signed root.
-func (ca *Pair) Intermediates() Chain {
-	if top := ca.Chain.Top(); SignedBy(top, top) {
-		return ca.Chain[:len(ca.Chain)-1]
-	}
-	return ca.Chain
 }
 
 // RenewalTime is when a spec wants a certificate renewed. It goes by the lifetime that was issued.

@@ -11,7 +11,6 @@ import (
 	"encoding/asn1"
 	"encoding/binary"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 	"unicode/utf16"
@@ -89,12 +88,9 @@ func (f JKS) store(keyEntry []byte, trusted Chain) []byte {
 	entries := len(trusted) + min(len(keyEntry), 1)
 	out := big.AppendUint32(big.AppendUint32(big.AppendUint32(nil, jksMagic), jksVersion), uint32(entries))
 	out = append(out, keyEntry...)
-	for i, c := range trusted {
-		alias := "ca"
-		if i > 0 {
-			alias += "-" + strconv.Itoa(i)
-		}
-		out = appendCertificate(appendEntry(out, jksTrustEntry, alias), certificateType, c)
+	taken := aliases{f.alias(): keyEntry != nil}
+	for _, c := range trusted {
+		out = appendCertificate(appendEntry(out, jksTrustEntry, taken.take("ca")), certificateType, c)
 	}
 	return append(out, f.digest(out)...)
 }

@@ -9,15 +9,6 @@ import (
 	"software.sslmate.com/src/go-pkcs12"
 )
 
-// A Format writes a keystore and a truststore, and recognises those that need no
-// rewriting. Each encoding is salted, so their bytes cannot be compared.
-type Format interface {
-	Keystore(pair *Pair, trusted Chain) ([]byte, error)
-	Truststore(trusted Chain) ([]byte, error)
-	HoldsKey(store []byte, pair *Pair, trusted Chain) bool
-	HoldsTrust(store []byte, trusted Chain) bool
-}
-
 // PKCS12 is the format of keystore.p12.
 type PKCS12 struct{ Password, Profile string }
 
@@ -51,7 +42,12 @@ func (f PKCS12) Keystore(pair *Pair, trusted Chain) ([]byte, error) {
 
 func (f PKCS12) Truststore(trusted Chain) ([]byte, error) {
 	encoder, _, _ := f.encoder()
-	return encoder.EncodeTrustStore(trusted, f.Password)
+	// Java keeps one entry of each name, and a renewed root has the subject of the old one.
+	entries, taken := make([]pkcs12.TrustStoreEntry, len(trusted)), aliases{}
+	for i, c := range trusted {
+		entries[i] = pkcs12.TrustStoreEntry{Cert: c, FriendlyName: taken.take(c.Subject.String())}
+	}
+	return encoder.EncodeTrustStoreEntries(entries, f.Password)
 }
 
 func (f PKCS12) HoldsKey(store []byte, pair *Pair, trusted Chain) bool {

@@ -1,6 +1,7 @@
 package pki
 
 import (
+	"crypto/rand"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"os"
@@ -11,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pintle-dev/pintle/internal/testenv"
 	"github.com/pintle-dev/pintle/modules/certs/internal/api"
 )
 
@@ -92,12 +94,9 @@ func TestAKeystoreIsKeptOnlyWhileItsInputsStay(t *testing.T) {
 }
 
 func TestJavaReadsTheJKSAndItsKey(t *testing.T) {
-	keytool, err := exec.LookPath("keytool")
-	if err != nil {
-		t.Skip("needs keytool, which is not on PATH")
-	}
+	keytool := testenv.Tool(t, "keytool")
 	root := issue(nil, api.CertificateSpec{CommonName: "root", IsCA: true, PrivateKey: quick})
-	pair, format := issue(root, api.CertificateSpec{CommonName: "a", PrivateKey: quick}), JKS{"changeit", "Web"}
+	pair, format := issue(root, api.CertificateSpec{CommonName: "a", PrivateKey: quick}), JKS{"changeit", "CA"} // the alias that the root would have
 	ours, theirs := filepath.Join(t.TempDir(), "ours.jks"), filepath.Join(t.TempDir(), "theirs.jks")
 	if err := os.WriteFile(ours, must(format.Keystore(pair, root.Chain)), 0o600); err != nil {
 		t.Fatal(err)
@@ -110,6 +109,28 @@ func TestJavaReadsTheJKSAndItsKey(t *testing.T) {
 	}
 	if !format.HoldsKey(must(os.ReadFile(theirs)), pair, root.Chain) {
 		t.Error("the same keystore, as Java writes it, would be rewritten")
+	}
+}
+
+func TestJavaTrustsARootAndItsRenewal(t *testing.T) {
+	keytool, spec := testenv.Tool(t, "keytool"), api.CertificateSpec{CommonName: "root", IsCA: true, PrivateKey: quick}
+	file := filepath.Join(t.TempDir(), "truststore.p12")
+	if err := os.WriteFile(file, must(PKCS12{Password: "changeit"}.Truststore(Chain{issue(nil, spec).Chain[0], issue(nil, spec).Chain[0]})), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	output, err := exec.Command(keytool, "-J-Duser.language=en", "-list", "-keystore", file, "-storepass", "changeit").CombinedOutput()
+	if err != nil || !strings.Contains(string(output), "contains 2 entries") {
+		t.Errorf("%v: %s", err, output)
+	}
+}
+
+func TestARequestsNameConstraintsAreKept(t *testing.T) {
+	key := must(NewKey(quick))
+	model := must(ParseChain(must(SelfSign(&x509.Certificate{PublicKey: key.Public(), PermittedDNSDomains: []string{"a.test"}}, key))))[0]
+	csr := must(x509.ParseCertificateRequest(must(x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{ExtraExtensions: model.Extensions}, key))))
+	signed := must(ParseChain(must(SelfSign(Template(&api.RequestSpec{IsCA: true}, csr, time.Now()), key))))[0]
+	if !slices.Equal(signed.PermittedDNSDomains, []string{"a.test"}) {
+		t.Errorf("the CA may sign for %q", signed.PermittedDNSDomains)
 	}
 }
 

@@ -64,7 +64,7 @@ func FromIngress(ingress *networkingv1.Ingress, fallback api.IssuerRef) (Derived
 		notes[api.OverrideIngressName], notes[api.IssueTemporary] = ingress.Name, "true"
 	}
 	for from, to := range map[string]string{"/http01-ingress-class": api.OverrideIngressClass, "/http01-ingress-ingressclassname": api.OverrideIngressClassName} {
-		if value, has := ingress.Annotations[api.ACMEGroup+from]; has {
+		if value := ingress.Annotations[api.ACMEGroup+from]; value != "" {
 			notes[to] = value
 		}
 	}

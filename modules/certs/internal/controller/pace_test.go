@@ -56,3 +56,11 @@ func TestChildNamesStayValidAndDistinct(t *testing.T) {
 		t.Errorf("%s: %v", a, problems)
 	}
 }
+
+func TestRenewalInformationIsAskedForBetweenEachMinuteAndEachDay(t *testing.T) {
+	for asked, least := range map[time.Duration]time.Duration{time.Second: time.Minute, 6 * time.Hour: 6 * time.Hour, 7 * 24 * time.Hour: 24 * time.Hour} {
+		if got := checkInterval(asked); got < least || got > least*11/10 {
+			t.Errorf("Retry-After of %s gives %s", asked, got)
+		}
+	}
+}

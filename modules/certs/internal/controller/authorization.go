@@ -1,0 +1,108 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/pintle-dev/pintle/modules/certs/internal/acme"
+	"github.com/pintle-dev/pintle/modules/certs/internal/api"
+	"github.com/pintle-dev/pintle/modules/certs/internal/decide"
+)
+
+// authorize keeps a Challenge for each name that needs one, and reports whether all have passed.
+func (r *orderRun) authorize(ctx context.Context) (done bool, err error) {
+	for i, known := range r.status.Authorizations {
+		if known.Identifier != "" {
+			continue
+		}
+		a, err := r.client.Authorization(ctx, known.URL)
+		if err != nil {
+			return false, err
+		}
+		known.Identifier, known.Wildcard, known.InitialState = a.Identifier.Value, a.Wildcard, api.StateOf(a.Status)
+		for _, offer := range a.Challenges {
+			if offer.Token != "" { // the CRD requires one, and no type that lacks one is supported
+				known.Challenges = append(known.Challenges, api.Offer{Type: offer.Type, URL: offer.URL, Token: offer.Token})
+			}
+		}
+		r.status.Authorizations[i] = known
+	}
+	done = true
+	for _, a := range r.status.Authorizations {
+		var existing *api.Challenge
+		if i := slices.IndexFunc(r.challenges, func(c *api.Challenge) bool { return c.Spec.AuthorizationURL == a.URL }); i >= 0 {
+			existing = r.challenges[i]
+		}
+		switch {
+		case a.InitialState == api.Valid, existing != nil && existing.Status.State == api.Valid:
+		case existing != nil && existing.Status.State.Failed() && strings.HasPrefix(existing.Status.Reason, interrupted) && r.startOver():
+			return false, nil
+		case existing != nil && existing.Status.State.Failed():
+			r.fail(existing.Status.State, "the challenge for "+a.Name()+" failed: "+existing.Status.Reason)
+			return false, nil
+		default:
+			done, err = false, cmp.Or(err, r.ensureChallenge(ctx, a, existing))
+		}
+	}
+	return done, err
+}
+
+// ensureChallenge replaces one whose solver has been edited, so that fixing an issuer takes effect.
+func (r *orderRun) ensureChallenge(ctx context.Context, a api.Authorization, existing *api.Challenge) error {
+	if existing != nil && (existing.DeletionTimestamp != nil || existing.Status.State == api.Processing) {
+		return nil
+	}
+	wanted, err := r.challengeFor(a)
+	switch {
+	case err != nil:
+	case existing == nil:
+		_, err = r.editChallenges.Create(ctx, wanted)
+	case existing.Name != wanted.Name && !decide.SameSolver(existing.Spec.Solver, wanted.Spec.Solver):
+		err = r.editChallenges.Delete(ctx, existing)
+	}
+	return err
+}
+
+func (r *orderRun) challengeFor(a api.Authorization) (*api.Challenge, error) {
+	solvers := r.issuer.Spec.ACME.Solvers
+	index, err := decide.PickSolver(solvers, a, r.order.Labels)
+	if err != nil {
+		return nil, lacking("%v", err)
+	}
+	if problem := r.Solver(&r.issuer.Spec, index).Problem(); problem != "" {
+		return nil, lacking("the solver for %s cannot be used: %s", a.Name(), problem)
+	}
+	solver, err := decide.Override(solvers[index], r.order)
+	if err != nil {
+		return nil, refuse("%v", err)
+	}
+	kind := decide.TypeOf(solver)
+	offer, _ := decide.Offer(a, kind)
+	key, err := answerTo(r.client, solver, offer.Token)
+	if err != nil {
+		return nil, err
+	}
+	spec := api.ChallengeSpec{
+		Type: kind, URL: offer.URL, AuthorizationURL: a.URL, DNSName: a.Identifier, Wildcard: a.Wildcard,
+		Token: offer.Token, Key: key, Solver: solver, IssuerRef: r.order.Spec.IssuerRef,
+	}
+	encoded, err := json.Marshal(spec)
+	return &api.Challenge{Spec: spec, ObjectMeta: metav1.ObjectMeta{
+		Namespace: r.order.Namespace, Name: childName(r.order.Name, digest(string(r.order.UID), string(encoded))[:10]),
+		OwnerReferences: []metav1.OwnerReference{ownerReference(r.order, orderKind)}, Finalizers: []string{finalizer},
+	}}, err
+}
+
+// answerTo returns what a solver has to publish for a token.
+func answerTo(client *acme.Client, solver api.Solver, token string) (string, error) {
+	key, err := client.KeyAuthorization(token)
+	if decide.TypeOf(solver) == api.DNSChallenge {
+		key = acme.TXTValue(key)
+	}
+	return key, err
+}
