@@ -7,11 +7,7 @@ import (
 	"fmt"
 	"slices"
 
-	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	authorization "k8s.io/client-go/kubernetes/typed/authorization/v1"
 
 	"github.com/pintle-dev/pintle"
 	"github.com/pintle-dev/pintle/modules/secrets/internal/api"
@@ -19,17 +15,17 @@ import (
 )
 
 func registerRules(c *pintle.Capability, s controller.Settings) {
+	rights := pintle.NewAuthorizer(c)
 	validator[api.ExternalSecret](c, s, "ExternalSecret", "external-secret").
-		Validate("target-rights", targetRights[api.ExternalSecret](s))
+		Validate("target-rights", targetRights[api.ExternalSecret](s, rights))
 	validator[api.ClusterExternalSecret](c, s, "ClusterExternalSecret", "cluster-external-secret").
-		Validate("cluster-target-rights", targetRights[api.ClusterExternalSecret](s))
+		Validate("cluster-target-rights", targetRights[api.ClusterExternalSecret](s, rights))
 	validator[api.SecretStore](c, s, api.KindStore, "store")
 	validator[api.ClusterSecretStore](c, s, api.KindClusterStore, "cluster-store")
 	validator[api.PushSecret](c, s, "PushSecret", "push-secret")
 	validator[api.Password](c, s, "Password", "password")
 	validator[api.SSHKey](c, s, "SSHKey", "ssh-key")
 	validator[api.VaultDynamicSecret](c, s, "VaultDynamicSecret", "vault-dynamic-secret")
-	c.Grant(rbacv1.PolicyRule{APIGroups: []string{authorizationv1.GroupName}, Resources: []string{"subjectaccessreviews"}, Verbs: []string{"create"}})
 }
 
 // validator refuses what is invalid. What is only unsupported gets a warning here, and shows in the status.
@@ -55,7 +51,7 @@ func keepsSpec[T api.Kind](r *pintle.Request[T]) bool {
 }
 
 // targetRights keeps an author from writing, through the controller, a kind that they may not write themselves.
-func targetRights[T api.Kind](s controller.Settings) func(context.Context, *pintle.Request[T]) error {
+func targetRights[T api.Kind](s controller.Settings, rights *pintle.Authorizer) func(context.Context, *pintle.Request[T]) error {
 	return func(ctx context.Context, r *pintle.Request[T]) error {
 		raw, field := api.Object(*r.Object).Spec, "spec.target.manifest"
 		if r.Namespace == "" {
@@ -77,8 +73,8 @@ func targetRights[T api.Kind](s controller.Settings) func(context.Context, *pint
 			verbs = append(verbs, "delete")
 		}
 		for _, verb := range verbs {
-			wanted := &authorizationv1.ResourceAttributes{Namespace: r.Namespace, Verb: verb, Group: s.Targets[i].Group, Resource: s.Targets[i].Plural}
-			if allowed, err := may(ctx, r.User(), wanted); errors.Is(err, pintle.ErrNoCluster) {
+			wanted := authorizationv1.ResourceAttributes{Namespace: r.Namespace, Verb: verb, Group: s.Targets[i].Group, Resource: s.Targets[i].Plural}
+			if allowed, err := rights.Allows(ctx, r.User(), wanted); errors.Is(err, pintle.ErrNoCluster) {
 				r.Skip("the author's rights are known only to a cluster")
 				return nil
 			} else if err != nil {
@@ -89,21 +85,4 @@ func targetRights[T api.Kind](s controller.Settings) func(context.Context, *pint
 		}
 		return nil
 	}
-}
-
-func may(ctx context.Context, user authenticationv1.UserInfo, wanted *authorizationv1.ResourceAttributes) (bool, error) {
-	config, err := pintle.RESTConfig(ctx)
-	if err != nil {
-		return false, err
-	}
-	client, err := authorization.NewForConfig(config)
-	if err != nil {
-		return false, err
-	}
-	spec := authorizationv1.SubjectAccessReviewSpec{ResourceAttributes: wanted, User: user.Username, UID: user.UID, Groups: user.Groups, Extra: map[string]authorizationv1.ExtraValue{}}
-	for key, values := range user.Extra {
-		spec.Extra[key] = authorizationv1.ExtraValue(values)
-	}
-	review, err := client.SubjectAccessReviews().Create(ctx, &authorizationv1.SubjectAccessReview{Spec: spec}, metav1.CreateOptions{})
-	return err == nil && review.Status.Allowed, err
 }

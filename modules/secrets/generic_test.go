@@ -59,7 +59,7 @@ func TestATargetKindIsWatchedOnlyWhileItIsUsed(t *testing.T) {
 		})
 	}
 	right := func(u *unstructured.Unstructured) bool {
-		return toJSON(u.Object["spec"]) == `{"rules":[{"from":"{{ x }}"}],"size":3}`
+		return toJSON(u.Object["spec"]) == `{"rules":[{"from":"{{ x }}"}],"size":3}` && u.GetLabels()[api.ManagedLabel] == "true"
 	}
 	l.fakeStore("db", `{"a":"{{ x }}"}`)
 	l.apply("ConfigMap", "layout", "data: {from: '{{ .a | quote }}'}")
@@ -73,25 +73,31 @@ func TestATargetKindIsWatchedOnlyWhileItIsUsed(t *testing.T) {
 	before := waitFor(l, "Widget", "first", right)
 	l.app.Stop()
 	watches(0)
+	l.patch("Widget", "second", "spec: {rules: []}")
 	l.app = start(t, config)
 	watches(1)
+	waitFor(l, "Widget", "second", right)
 	l.force("first", "1")
 	if after := waitFor(l, "Widget", "first", right); after.GetResourceVersion() != before.GetResourceVersion() {
 		t.Error("the server's default counted as drift")
 	}
-	fastest := time.Hour // of several, so that a busy machine does not count
-	for i := range 6 {
-		if i%2 == 0 {
-			l.patch("Widget", "second", "spec: {rules: []}")
-		} else {
-			l.remove("Widget", "second")
+	for damage, do := range map[string]func(){
+		"an edit":         func() { l.patch("Widget", "second", "spec: {rules: []}") },
+		"an added field":  func() { l.patch("Widget", "second", "spec: {extra: 1}") },
+		"a deletion":      func() { l.remove("Widget", "second") },
+		"a removed label": func() { l.patch("Widget", "second", "metadata: {labels: {"+api.ManagedLabel+": null}}") },
+	} {
+		// No timer is due for an hour, so only the watch can cause a repair. A busy machine gets two more tries.
+		took := time.Hour
+		for try := 0; try < 3 && took > time.Second; try++ {
+			do()
+			began := time.Now()
+			waitFor(l, "Widget", "second", right)
+			took = time.Since(began)
 		}
-		began := time.Now()
-		waitFor(l, "Widget", "second", right)
-		fastest = min(fastest, time.Since(began))
-	}
-	if fastest > time.Second {
-		t.Errorf("the fastest repair took %s", fastest)
+		if took > time.Second {
+			t.Errorf("the repair of %s took %s", damage, took)
+		}
 	}
 	l.remove("ExternalSecret", "first")
 	l.external("second", extractDB)

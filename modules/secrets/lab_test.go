@@ -3,6 +3,7 @@ package secrets_test
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -29,7 +30,6 @@ import (
 	"github.com/pintle-dev/pintle/modules/secrets/provider/aws"
 	"github.com/pintle-dev/pintle/modules/secrets/provider/fake"
 	"github.com/pintle-dev/pintle/modules/secrets/provider/kubernetes"
-	"github.com/pintle-dev/pintle/modules/secrets/provider/providertest"
 	"github.com/pintle-dev/pintle/modules/secrets/provider/vault"
 	"github.com/pintle-dev/pintle/modules/secrets/provider/webhook"
 	"github.com/pintle-dev/pintle/pintletest"
@@ -39,13 +39,15 @@ func options() *secrets.Options {
 	return &secrets.Options{
 		Providers:   []provider.Provider{vault.New(vault.Options{}), aws.New(aws.Options{}), kubernetes.New(kubernetes.Options{}), webhook.New(webhook.Options{}), fake.New(fake.Options{})},
 		TargetKinds: []pintle.Resource{{Group: "example.com", Version: "v1", Kind: "Widget"}},
-		Dial:        providertest.DialLoopback, ServiceAccounts: "secrets=yes", DropTrackingMetadata: true, SyncsPerStore: 2,
+		Dial:        dialLoopback, ServiceAccounts: "secrets=yes", DropTrackingMetadata: true, SyncsPerStore: 2,
 	}
 }
 
-func newApp(t testing.TB) *pintle.App {
+func newApp(t testing.TB) *pintle.App { return appWith(t, options()) }
+
+func appWith(t testing.TB, o *secrets.Options) *pintle.App {
 	app := pintle.New("secrets-test")
-	must(t, secrets.Register(app, *options()))
+	must(t, secrets.Register(app, *o))
 	return app
 }
 
@@ -86,9 +88,13 @@ func (r *running) metrics(t testing.TB) []byte {
 }
 
 func start(t *testing.T, config *rest.Config, options ...pintletest.StartOption) *running {
+	return startApp(t, newApp(t), config, options...)
+}
+
+func startApp(t *testing.T, app *pintle.App, config *rest.Config, options ...pintletest.StartOption) *running {
 	r := &running{}
 	log := slog.New(slog.NewTextHandler(r, &slog.HandlerOptions{Level: slog.LevelDebug}))
-	r.Cluster = pintletest.Start(t, newApp(t), append(options, pintletest.On(config), pintletest.LogTo(log))...)
+	r.Cluster = pintletest.Start(t, app, append(options, pintletest.On(config), pintletest.LogTo(log))...)
 	return r
 }
 
@@ -247,6 +253,21 @@ func (l *lab) vaultStore() *tap {
 	tap := newTap(l)
 	l.apply("SecretStore", "store", "spec: {provider: {vault: %s}}", l.vaultProvider(tap.URL, `"token_ttl":"30m"`))
 	return tap
+}
+
+// inVault waits until a key holds this JSON, or for "" is absent.
+func (l *lab) inVault(key, want string) {
+	l.Helper()
+	l.eventually(func() error {
+		var reply struct {
+			Data struct{ Data json.RawMessage }
+		}
+		raw, err := asRoot(l, "GET", "secret/data/"+l.ns+"/"+key, "")
+		if _ = json.Unmarshal(raw, &reply); string(reply.Data.Data) != want {
+			return errors.Join(err, fmt.Errorf("%s holds %s, want %s", key, reply.Data.Data, want))
+		}
+		return nil
+	})
 }
 
 func (l *lab) putInVault(key, value string) {

@@ -22,7 +22,6 @@ import (
 
 	"github.com/pintle-dev/pintle/internal/testenv"
 	"github.com/pintle-dev/pintle/modules/secrets/provider"
-	"github.com/pintle-dev/pintle/modules/secrets/provider/aws"
 	"github.com/pintle-dev/pintle/modules/secrets/provider/fake"
 	"github.com/pintle-dev/pintle/modules/secrets/provider/kubernetes"
 	"github.com/pintle-dev/pintle/modules/secrets/provider/providertest"
@@ -138,36 +137,19 @@ func TestVaultLogsInAgainOnlyWhenItMust_S4(t *testing.T) {
 	}
 }
 
-func TestAWSConforms(t *testing.T) {
+func TestVaultSpendsATokenOfFewUses(t *testing.T) {
 	t.Parallel()
-	moto := motoURL(t)
-	call := func(service, target, body string) {
-		_, err := send("POST", moto, http.Header{
-			"X-Amz-Target": {target}, "Content-Type": {"application/x-amz-json-1.1"},
-			"Authorization": {"AWS4-HMAC-SHA256 Credential=dummy/20200101/eu-west-1/" + service + "/aws4_request, SignedHeaders=host, Signature=0"},
-		}, body)
+	const name = "few-uses"
+	tap := newTap(t)
+	vaultPost(t, "secret/data/"+name, `{"data":{"v":"1"}}`)
+	appRole(t, name, `"token_num_uses":3`)
+	client := open(t, vault.New(vault.Options{}), credentials(name), `{"server":%q,"path":"secret","auth":{"appRole":{"path":%q,"roleRef":%s,"secretRef":%[3]s}}}`, tap.URL, name, authRef)
+	for range 6 {
+		_, err := client.Read(t.Context(), provider.Ref{Key: name})
 		must(t, err)
 	}
-	for key, properties := range providertest.Seed() {
-		call("secretsmanager", "secretsmanager.CreateSecret", toJSON(map[string]string{"Name": "/team/" + key, "SecretString": toJSON(properties)}))
-		call("ssm", "AmazonSSM.PutParameter", toJSON(map[string]string{"Name": "/team/" + key, "Value": toJSON(properties), "Type": "SecureString"}))
-	}
-	const role = "arn:aws:iam::123456789012:role/reader"
-	resolver := credentials("dummy")
-	resolver.Accounts = map[string]provider.Account{"app": {
-		Annotations: map[string]string{"eks.amazonaws.com/role-arn": role},
-		Token:       func(context.Context, []string, time.Duration) (string, error) { return "dummy-token", nil },
-	}}
-	for service, auth := range map[string]string{
-		"SecretsManager": fmt.Sprintf(`"role":%q,"auth":{"secretRef":{"accessKeyIDSecretRef":%[2]s,"secretAccessKeySecretRef":%[2]s}}`, role, authRef),
-		"ParameterStore": `"auth":{"jwt":{"serviceAccountRef":{"name":"app"}}}`,
-	} {
-		t.Run(service, func(t *testing.T) {
-			providertest.Run(t, providertest.Subject{
-				Provider: aws.New(aws.Options{SecretsManager: moto, SSM: moto, STS: moto}), Resolver: resolver, Prefix: "/team/",
-				Config: fmt.Appendf(nil, `{"service":%q,"region":"eu-west-1",%s}`, service, auth),
-			})
-		})
+	if logins, all := tap.count("/login"), tap.count("/"); logins != 2 || all != 8 {
+		t.Errorf("got %d logins in %d calls", logins, all)
 	}
 }
 

@@ -1,27 +1,47 @@
 package secrets_test
 
 import (
+	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
+	"net/netip"
 	"net/url"
 	"os"
 	"os/exec"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/pintle-dev/pintle/internal/testenv"
 	"github.com/pintle-dev/pintle/internal/tether"
+	"github.com/pintle-dev/pintle/modules/secrets/provider/providertest"
 )
 
 var servers *tether.Group
 
+// outward counts the connections and look-ups that were refused for being meant to leave the machine.
+var outward atomic.Int64
+
+func dialLoopback(ctx context.Context, network, address string) (net.Conn, error) {
+	if to, err := netip.ParseAddrPort(address); err != nil || !to.Addr().IsLoopback() {
+		outward.Add(1)
+	}
+	return providertest.DialLoopback(ctx, network, address)
+}
+
 func TestMain(m *testing.M) {
+	http.DefaultTransport = &http.Transport{DialContext: dialLoopback}
+	net.DefaultResolver = &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
+		outward.Add(1)
+		return nil, errors.New("tests ask no name server")
+	}}
 	var err error
 	if servers, err = tether.NewGroup(0); err != nil {
 		fmt.Fprintln(os.Stderr, err)

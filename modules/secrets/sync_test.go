@@ -34,6 +34,12 @@ func TestOnACluster(t *testing.T) {
 			"Vault takes Kubernetes and JWT logins":     vaultLogins,
 			"fan-out leaves namespaces free_S5":         fanOut,
 			"push":                                      push,
+			"push policies":                             pushPolicies,
+			"push to a cluster":                         pushToACluster,
+			"retrySettings":                             retrySettings,
+			"results of dynamic secrets":                dynamicResults,
+			"template sources and precedence":           templateSources,
+			"fan-out by name":                           fanOutByName,
 			"a ConfigMap target":                        configMapTarget,
 			"tenants stay apart":                        tenantsStayApart,
 			"an author needs the target's rights":       authorNeedsRights,
@@ -137,6 +143,7 @@ func refreshPolicies(l *lab) {
 		"periodic": "refreshInterval: 1s", "onchange": "refreshPolicy: OnChange, refreshInterval: 1s", "once": "refreshPolicy: CreatedOnce, refreshInterval: 1s",
 		"zero": "refreshInterval: '0'", "denied": "refreshInterval: 1s, syncWindows: {kind: deny, windows: [{schedule: '@hourly', duration: 2h}]}",
 	}
+	policies["allowed"] = "refreshInterval: 1s, syncWindows: {kind: allow, windows: [{schedule: '@hourly', duration: 2h}]}"
 	for name, policy := range policies {
 		l.external(name, "dataFrom: [{extract: {key: $NS/k}}], %s", policy)
 		l.holds(name, "v", "1")
@@ -145,6 +152,7 @@ func refreshPolicies(l *lab) {
 	for _, value := range []string{"2", "3"} {
 		l.putInVault("k", value)
 		l.holds("periodic", "v", value)
+		l.holds("allowed", "v", value)
 	}
 	for _, name := range []string{"onchange", "once", "zero", "denied"} {
 		l.holds(name, "v", "1")
@@ -152,6 +160,7 @@ func refreshPolicies(l *lab) {
 	l.force("onchange", "1")
 	l.holds("onchange", "v", "3")
 	l.remove("ExternalSecret", "periodic")
+	l.remove("ExternalSecret", "allowed")
 }
 
 func findRewriteAndTemplates(l *lab) {
@@ -168,6 +177,23 @@ func findRewriteAndTemplates(l *lab) {
 	l.holds("app", "user", "admin", "note", "{{ fail }}", "loud", "ADMIN", "conf", "user=admin")
 	l.apply("ConfigMap", "layout", "data: {conf: '{{ .note }}'}")
 	l.holds("app", "user", "admin", "note", "{{ fail }}", "loud", "ADMIN", "conf", "{{ fail }}")
+}
+
+func templateSources(l *lab) {
+	l.fakeStore("db", `{"a":"1"}`)
+	l.apply("Secret", "layout", `stringData: {pairs: "username: u{{ .a }}\npassword: early"}`)
+	l.external("app", extractDB+`, target: {template: {type: kubernetes.io/basic-auth, data: {password: late}, templateFrom: [
+		{secret: {name: layout, items: [{key: pairs, templateAs: KeysAndValues}]}}, {literal: 'decoded: aGk=', valuesDecodingStrategy: Base64},
+		{target: Labels, literal: 'l: x{{ .a }}'}, {target: annotations, literal: 'k: x{{ .a }}'}]}}`)
+	if s := l.holds("app", "username", "u1", "password", "late", "decoded", "hi"); s.Type != corev1.SecretTypeBasicAuth || s.Labels["l"] != "x1" || s.Annotations["k"] != "x1" {
+		l.Errorf("got %s, %+v", s.Type, s.ObjectMeta)
+	}
+	l.external("salted", extractDB+", refreshInterval: 1s, target: {template: {metadata: {finalizers: [example.com/keep]}, data: {r: '{{ uuidv4 }}'}}}")
+	first := l.says("ExternalSecret", "salted", "True")
+	before := waitFor(l, "Secret", "salted", func(s *corev1.Secret) bool { return len(s.Finalizers) == 1 })
+	waitFor(l, "ExternalSecret", "salted", func(o *api.Object) bool { return o.Status.RefreshTime.After(first.Status.RefreshTime.Time) })
+	l.holds("salted", "r", string(before.Data["r"]))
+	l.remove("ExternalSecret", "salted")
 }
 
 func storeWakesDependants(l *lab) {
@@ -275,6 +301,18 @@ func fanOut(l *lab) {
 	waitFor(l, "ClusterExternalSecret", l.ns, func(o *api.Object) bool { return len(o.Status.FailedNamespaces) == 1 })
 	l.remove("Namespace", other.ns)
 	l.gone("Namespace", other.ns)
+}
+
+func fanOutByName(l *lab) {
+	l.apply("ClusterSecretStore", l.ns, "spec: {conditions: [{namespaceRegexes: ['^$NS$']}], provider: {fake: {data: [{key: k, value: v}]}}}")
+	for _, name := range []string{"before", "after"} {
+		l.apply("ClusterExternalSecret", l.ns, `spec: {externalSecretName: %s, namespaces: [$NS], externalSecretMetadata: {labels: {team: a}},
+			externalSecretSpec: {secretStoreRef: {name: $NS, kind: ClusterSecretStore}, data: [{secretKey: k, remoteRef: {key: k}}]}}`, name)
+		if s := l.holds(name, "k", "v"); s.Labels["team"] != "a" {
+			l.Errorf("got the labels %v", s.Labels)
+		}
+	}
+	l.gone("ExternalSecret", "before")
 }
 
 func commands(l *lab) {

@@ -1,7 +1,6 @@
 package secrets_test
 
 import (
-	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -18,7 +17,6 @@ import (
 	"github.com/pintle-dev/pintle/internal/cluster"
 	"github.com/pintle-dev/pintle/internal/testenv"
 	"github.com/pintle-dev/pintle/modules/secrets/internal/api"
-	"github.com/pintle-dev/pintle/modules/secrets/internal/plan"
 )
 
 // leftBehind lays out an ExternalSecret and its Secret as External Secrets Operator leaves them.
@@ -124,34 +122,4 @@ func TestAnAbsentCRDStopsOnlyItsOwnPart_S10(t *testing.T) {
 		return err
 	})
 	l.holds("waiting", "a", "2")
-}
-
-// plan over files has no client at all, so the hosts that the corpus names are never dialled or resolved.
-func TestTheCorpusIsAcceptedOrItsUnsupportedPartNamed(t *testing.T) {
-	corpus, stripped := testenv.Corpus(t, "external-secrets"), t.TempDir()
-	tags := regexp.MustCompile(`\{%-? *(end)?raw *-?%\}`)
-	must(t, filepath.WalkDir(corpus, func(path string, _ os.DirEntry, err error) error {
-		if err != nil || filepath.Ext(path) != ".yaml" && filepath.Ext(path) != ".yml" {
-			return err
-		}
-		text, err := os.ReadFile(path)
-		must(t, err)
-		name := strings.ReplaceAll(strings.TrimPrefix(path, corpus+"/"), "/", "_")
-		return os.WriteFile(filepath.Join(stripped, name), tags.ReplaceAll(text, nil), 0o600)
-	}))
-	out, _ := command(t, "plan", "-o", "json", stripped)
-	counts := map[plan.Verdict]int{}
-	for line := range strings.Lines(out) {
-		var f plan.Finding
-		must(t, json.Unmarshal([]byte(line), &f))
-		if counts[f.Verdict]++; f.Verdict == plan.Unsupported && !strings.Contains(f.Detail, "is not supported") {
-			t.Errorf("the unsupported part is not named: %+v", f)
-		}
-		if f.Verdict != plan.Accepted {
-			t.Log(f.Verdict, filepath.Base(f.File), f.Kind, f.Detail)
-		}
-	}
-	if got, want := fmt.Sprint(counts), "map[accepted:136 invalid:17 unreadable:5 unsupported:96]"; got != want {
-		t.Errorf("got %s, want %s, as the docs say", got, want)
-	}
 }

@@ -71,6 +71,19 @@ func TestAdmissionNamesTheField(t *testing.T) {
 	}
 }
 
+func TestADenialNamesItsFieldOnce(t *testing.T) {
+	o := &api.ExternalSecret{Spec: specOf(t, "secretStoreRef: {name: s}, refreshInterval: 1d, "+extractDB)}
+	o.Name = "a"
+	if r := pintletest.Admit(t, newApp(t), o); strings.Count(fmt.Sprint(r.Violations), "refreshInterval") != 1 {
+		t.Errorf("got %v", r.Violations)
+	}
+	edited := *o
+	edited.Labels = map[string]string{"a": "b"}
+	if r := pintletest.Admit(t, newApp(t), &edited, pintletest.Updating(o)); !r.Allowed || len(r.Warnings) != 1 {
+		t.Errorf("an update that keeps the spec: got %v and %v", r.Violations, r.Warnings)
+	}
+}
+
 func grantsOf(t *testing.T) ([]decl.Grant, string) {
 	app := (*decl.Ref)(newApp(t)).App()
 	install, err := app.Resolve("", nil)
@@ -125,6 +138,12 @@ func tenantsStayApart(l *lab) {
 	l.apply("ServiceAccount", "unlabelled", "")
 	l.apply("SecretStore", "account", "spec: {provider: {vault: {server: %q, auth: {kubernetes: {role: r, serviceAccountRef: {name: unlabelled}}}}}}", tap.URL)
 	l.says("SecretStore", "account", "as the operator requires")
+	_, home := grantsOf(l.T)
+	own := *l
+	own.ns = home
+	own.apply("ServiceAccount", "labelled", "metadata: {labels: {secrets: 'yes'}}")
+	own.apply("SecretStore", "own", "spec: {provider: {vault: {server: %q, auth: {kubernetes: {role: r, serviceAccountRef: {name: labelled}}}}}}", tap.URL)
+	own.says("SecretStore", "own", "the controller's own namespace")
 	if n := tap.count("/"); n > 0 {
 		l.Errorf("refused stores made %d calls", n)
 	}

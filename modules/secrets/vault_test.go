@@ -191,42 +191,43 @@ func vaultLogins(l *lab) {
 	}
 }
 
-func push(l *lab) {
-	inVault := func(key, want string) {
-		l.Helper()
-		l.eventually(func() error {
-			var reply struct {
-				Data struct{ Data json.RawMessage }
+func retrySettings(l *lab) {
+	tap := newTap(l)
+	vault := l.vaultProvider(tap.URL, `"token_ttl":"30m"`)
+	for name, retries := range map[string]int{"patient": 4, "hasty": 0} {
+		tap.inject(func(w http.ResponseWriter, r *http.Request) {
+			if tap.count(r.URL.Path) <= max(retries, 1) {
+				w.WriteHeader(http.StatusServiceUnavailable)
 			}
-			raw, err := asRoot(l, "GET", "secret/data/"+l.ns+"/"+key, "")
-			if _ = json.Unmarshal(raw, &reply); string(reply.Data.Data) != want {
-				return errors.Join(err, fmt.Errorf("%s holds %s; %v", key, reply.Data.Data, waitFor[api.Object](l, "PushSecret", "whole", nil).Status))
-			}
-			return nil
+			fmt.Fprint(w, `{"data":{"data":{"v":"1"}}}`)
 		})
+		l.apply("SecretStore", name, "spec: {retrySettings: {maxRetries: %d, retryInterval: 100ms}, provider: {vault: %s}}", retries, vault)
+		l.says("SecretStore", name, "True")
+		l.apply("ExternalSecret", name, "spec: {secretStoreRef: {name: %[1]s}, dataFrom: [{extract: {key: %[1]s}}]}", name)
+		l.says("ExternalSecret", name, "True")
 	}
-	l.vaultStore()
-	l.putInVault("taken", "theirs")
-	l.apply("Secret", "source", "stringData: {a: '1', b: '2'}")
-	const head = "secretStoreRefs: [{name: store}], selector: {secret: {name: source}}"
-	entry := func(key, remote string) string {
-		return fmt.Sprintf("{match: {secretKey: %[1]s, remoteRef: {remoteKey: $NS/%s, property: %[1]s}}}", key, remote)
+	m := testenv.ParseMetrics(l, l.app.metrics(l))
+	for name, want := range map[string]float64{"patient": 0, "hasty": 1} {
+		if got := m.Sum("externalsecret_sync_calls_error", "namespace="+l.ns, "name="+name); got != want {
+			l.Errorf("%s: %v syncs failed, want %v", name, got, want)
+		}
 	}
-	l.apply("PushSecret", "whole", "spec: {%s, dataTo: [{storeRef: {name: store}, remoteKey: $NS/whole}]}", head)
-	l.apply("PushSecret", "parts", "spec: {%s, deletionPolicy: Delete, data: [%s, %s]}", head, entry("a", "parts"), entry("b", "parts"))
-	l.apply("PushSecret", "taken", "spec: {%s, data: [%s]}", head, entry("a", "taken"))
-	inVault("parts", `{"a":"1","b":"2"}`)
-	inVault("whole", `{"a":"1","b":"2"}`)
-	l.says("PushSecret", "taken", "is not marked")
-	if o := l.says("PushSecret", "parts", "True Synced"); o.Status.SyncedPushSecrets["SecretStore/store"][l.ns+"/parts/a"].Match.SecretKey != "a" {
-		l.Errorf("got the ledger %+v", o.Status.SyncedPushSecrets)
+}
+
+func dynamicResults(l *lab) {
+	l.putInVault("k", "1")
+	vault := l.vaultProvider(vaultURL(l), `"token_ttl":"30m"`)
+	for name, spec := range map[string]string{
+		"data":    "path: secret/data/$NS/k, getParameters: {version: ['1']}",
+		"raw":     "path: secret/data/$NS/k, resultType: Raw",
+		"empty":   "path: secret/data/$NS/absent",
+		"allowed": "path: secret/data/$NS/absent, allowEmptyResponse: true",
+	} {
+		l.apply("VaultDynamicSecret", name, "spec: {%s, provider: %s}", spec, vault)
+		l.apply("ExternalSecret", name, "spec: {dataFrom: [{sourceRef: {generatorRef: {kind: VaultDynamicSecret, name: %s}}}]}", name)
 	}
-	l.apply("Secret", "source", "stringData: {a: '3', b: '2'}")
-	inVault("whole", `{"a":"3","b":"2"}`)
-	l.apply("PushSecret", "parts", "spec: {%s, deletionPolicy: Delete, data: [%s]}", head, entry("a", "parts"))
-	inVault("parts", `{"a":"3"}`)
-	l.remove("PushSecret", "parts")
-	l.gone("PushSecret", "parts")
-	inVault("parts", "")
-	inVault("taken", `{"v":"theirs"}`)
+	waitFor(l, "Secret", "data", func(s *corev1.Secret) bool { return string(s.Data["data"]) == `{"v":"1"}` })
+	waitFor(l, "Secret", "raw", func(s *corev1.Secret) bool { return s.Data["request_id"] != nil })
+	l.says("ExternalSecret", "empty", "allowEmptyResponse is not set")
+	l.says("ExternalSecret", "allowed", "True")
 }

@@ -117,6 +117,7 @@ func (k *controller) sweep(ctx context.Context) error {
 			k.pool.Sweep(now.Add(-idle))
 		case <-ctx.Done():
 			k.pool.Sweep(time.Now())
+			k.gate.Clear()
 			k.outages.Clear()
 			k.memory.clear()
 			return nil

@@ -1,6 +1,7 @@
 package stores
 
 import (
+	"slices"
 	"sync"
 	"time"
 
@@ -24,7 +25,11 @@ func NewGate(width int) *Gate {
 type lane struct {
 	busy            int
 	urgent, routine []*ticket // some may have left
+	turns           int
 }
+
+// routineShare gives refreshes one of every so many turns, so that no stream of urgent syncs stops them.
+const routineShare = 5
 
 type ticket struct {
 	id     types.UID
@@ -86,13 +91,28 @@ func (g *Gate) Leave(id types.UID) {
 	}
 }
 
+// Clear forgets every place and turn.
+func (g *Gate) Clear() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, t := range g.tickets {
+		t.claim()
+	}
+	clear(g.tickets)
+	clear(g.lanes)
+}
+
 func (g *Gate) leave(t *ticket) {
 	delete(g.tickets, t.id)
 	if t.claim(); !t.admitted {
 		return
 	}
 	l := g.lanes[t.lane]
-	for _, line := range []*[]*ticket{&l.urgent, &l.routine} {
+	lines := []*[]*ticket{&l.urgent, &l.routine}
+	if l.turns++; l.turns%routineShare == 0 {
+		slices.Reverse(lines)
+	}
+	for _, line := range lines {
 		for len(*line) > 0 {
 			next := (*line)[0]
 			if *line = (*line)[1:]; g.tickets[next.id] == next {

@@ -6,12 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"time"
 
-	authenticationv1 "k8s.io/api/authentication/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/pintle-dev/pintle"
 	"github.com/pintle-dev/pintle/modules/secrets/provider"
@@ -100,20 +97,6 @@ func (r *resolver) ServiceAccount(ctx context.Context, ref provider.ServiceAccou
 			return provider.Account{}, fmt.Errorf("the ServiceAccount %s does not match %q, as the operator requires", ref.Name, r.pool.Accounts)
 		}
 	}
-	config, err := pintle.RESTConfig(ctx)
-	if err != nil {
-		return provider.Account{}, err
-	}
-	client, err := typedcorev1.NewForConfig(config)
-	if err != nil {
-		return provider.Account{}, err
-	}
-	return provider.Account{Annotations: header.Annotations, Token: func(ctx context.Context, audiences []string, life time.Duration) (string, error) {
-		request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{Audiences: audiences, ExpirationSeconds: new(int64(life.Seconds()))}}
-		granted, err := client.ServiceAccounts(header.Namespace).CreateToken(ctx, ref.Name, request, metav1.CreateOptions{})
-		if err != nil {
-			return "", fmt.Errorf("minting a token for the ServiceAccount %s: %w", ref.Name, err)
-		}
-		return granted.Status.Token, nil
-	}}, nil
+	mint, err := minter(ctx, header.Namespace, ref.Name)
+	return provider.Account{Annotations: header.Annotations, Token: mint}, err
 }

@@ -2,6 +2,7 @@ package stores
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -44,6 +45,52 @@ func TestTheGateWakesFirstSyncsFirst_S2(t *testing.T) {
 	})
 }
 
+func TestUrgentSyncsDoNotStopRefreshes_S1(t *testing.T) {
+	const each = 3000
+	g := NewGate(1)
+	defer g.Clear()
+	var turn types.UID
+	g.Enter(turn, "s", false, nil)
+	for i := range each {
+		for id, urgent := range map[types.UID]bool{types.UID(fmt.Sprint("refresh", i)): false, types.UID(fmt.Sprint("new", i)): true} {
+			g.Enter(id, "s", urgent, func() { turn = id })
+		}
+	}
+	refreshes := 0
+	for range each {
+		if g.Leave(turn); turn == types.UID(fmt.Sprint("refresh", refreshes)) {
+			refreshes++
+		}
+	}
+	if refreshes != each/routineShare {
+		t.Errorf("of %d turns, %d went to refreshes in their order", each, refreshes)
+	}
+	if g.Clear(); !g.Enter("next term", "s", false, nil) {
+		t.Error("a place outlasted Clear")
+	}
+}
+
+func TestTheEndOfAnOutageWakesAllThatWaited_S3(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var o Outages
+		woken := make(chan types.UID, 10)
+		for id, store := range map[types.UID]string{"a": "down", "b": "down", "c": "down"} {
+			o.Join(id, store, func() { woken <- id })
+		}
+		probe := <-woken
+		if synctest.Wait(); len(woken) > 0 {
+			t.Error("more than one probed the store")
+		}
+		o.Join("other", "elsewhere", func() { woken <- "other" })
+		if o.Leave(probe, true); len(woken) != 2 || len(o.storeOf) != 1 {
+			t.Errorf("%d were woken, and %v still wait", len(woken), o.storeOf)
+		}
+		if o.Clear(); len(o.waiting) > 0 {
+			t.Errorf("left %v", o.waiting)
+		}
+	})
+}
+
 type slowClient struct{ reads atomic.Int32 }
 
 func (*slowClient) Check(context.Context) error { return nil }
@@ -57,7 +104,7 @@ func (c *slowClient) Read(context.Context, provider.Ref) (provider.Secret, error
 func TestReadsAreSharedUnlessAFreshOneIsAskedFor(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		client := &slowClient{}
-		s := &Session{Client: client, reads: map[readKey]*read{}, calls: prometheus.NewCounterVec(prometheus.CounterOpts{Name: "calls"}, []string{"call", "status"})}
+		s := &Session{client: client, calls: prometheus.NewCounterVec(prometheus.CounterOpts{Name: "calls"}, []string{"call", "status"})}
 		readAll := func(since time.Time, want int32) {
 			var readers sync.WaitGroup
 			for _, property := range []string{"a", "b", "c"} {

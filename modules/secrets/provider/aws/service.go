@@ -10,7 +10,9 @@ import (
 	"fmt"
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
@@ -28,6 +30,8 @@ type service struct {
 	region, endpoint string
 	http             *http.Client
 	credentials      sdk.CredentialsProvider
+	// skew is how far AWS's clock is ahead, once it has refused a signature for that.
+	skew atomic.Int64
 }
 
 // locate takes the domain of the region's partition from the SDK's table for STS.
@@ -62,7 +66,20 @@ func codeOf(err error) string {
 	return refused.code
 }
 
-func refusalOf(reply *http.Response, body []byte) error {
+// correctsClock reports whether a refusal may be due to a wrong clock, which the next signature then allows for.
+func (s *service) correctsClock(code string, reply *http.Response, signed time.Time) bool {
+	const tolerated = 4 * time.Minute
+	theirs, err := http.ParseTime(reply.Header.Get("Date"))
+	if err != nil || theirs.Sub(signed).Abs() < tolerated ||
+		!slices.Contains([]string{"InvalidSignatureException", "SignatureDoesNotMatch", "RequestExpired", "RequestInTheFuture", "RequestTimeTooSkewed"}, code) {
+		return false
+	}
+	s.skew.Store(int64(time.Until(theirs)))
+	return true
+}
+
+// refusalOf marks as temporary what the SDK would retry.
+func (s *service) refusalOf(reply *http.Response, body []byte, signed time.Time) error {
 	var fields struct {
 		Type    string `json:"__type"`
 		Message string
@@ -72,7 +89,8 @@ func refusalOf(reply *http.Response, body []byte) error {
 	if code = code[strings.LastIndex(code, "#")+1:]; !errorCode.MatchString(code) {
 		return guard.StatusError(reply.StatusCode)
 	}
-	if _, throttled := retry.DefaultThrottleErrorCodes[code]; throttled || code == "TooManyUpdates" {
+	_, throttled := retry.DefaultThrottleErrorCodes[code]
+	if _, passing := retry.DefaultRetryableErrorCodes[code]; passing || throttled || code == "TooManyUpdates" || s.correctsClock(code, reply, signed) {
 		return guard.Temporary(refusal{code: code})
 	}
 	return refusal{code, fields.Message}
@@ -95,7 +113,8 @@ func call[Out, In any](ctx context.Context, s *service, operation string, in In)
 			return err
 		}
 		signed.Header = http.Header{"Content-Type": {"application/x-amz-json-1.1"}, "X-Amz-Target": {s.target + "." + operation}}
-		if err := signer.NewSigner().SignHTTP(ctx, identity, signed, hex.EncodeToString(digest[:]), s.name, s.region, time.Now()); err != nil {
+		now := time.Now().Add(time.Duration(s.skew.Load()))
+		if err := signer.NewSigner().SignHTTP(ctx, identity, signed, hex.EncodeToString(digest[:]), s.name, s.region, now); err != nil {
 			return fmt.Errorf("signing the request: %w", err)
 		}
 		reply, text, err := guard.Call(ctx, s.http, http.MethodPost, signed.URL.String(), signed.Header, body)
@@ -103,7 +122,7 @@ func call[Out, In any](ctx context.Context, s *service, operation string, in In)
 		case err != nil:
 			return err
 		case reply.StatusCode != http.StatusOK:
-			return refusalOf(reply, text)
+			return s.refusalOf(reply, text, now)
 		case len(text) > 0 && json.Unmarshal(text, &out) != nil:
 			return errMalformed
 		}

@@ -1,0 +1,111 @@
+package aws
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"regexp"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/pintle-dev/pintle/modules/secrets/internal/guard"
+	"github.com/pintle-dev/pintle/modules/secrets/provider"
+	"github.com/pintle-dev/pintle/modules/secrets/provider/providertest"
+)
+
+// against returns a client of a server that fails in ways that moto does not.
+func against(t *testing.T, fields string, handler http.HandlerFunc) provider.Client {
+	server := httptest.NewServer(handler)
+	t.Cleanup(server.Close)
+	const key = `{"name":"auth","key":"v"}`
+	client, err := New(Options{SecretsManager: server.URL, SSM: server.URL, STS: server.URL}).Open(t.Context(),
+		fmt.Appendf(nil, `{%s,"region":"eu-west-1","auth":{"secretRef":{"accessKeyIDSecretRef":%s,"secretAccessKeySecretRef":%[2]s}}}`, fields, key),
+		providertest.Resolver{Secrets: map[string]map[string][]byte{"auth": {"v": []byte("dummy")}}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return client
+}
+
+const ofManager = `"service":"SecretsManager"`
+
+func TestFailuresAreToldApart(t *testing.T) {
+	stsError := func(code string) string {
+		return "<ErrorResponse><Error><Code>" + code + "</Code><Message>marker</Message></Error></ErrorResponse>"
+	}
+	const withRole = ofManager + `,"role":"arn:aws:iam::123456789012:role/r"`
+	for _, c := range []struct {
+		fields     string
+		status     int
+		body, want string
+		calls      int32
+	}{
+		{ofManager, 400, `{"__type":"com.amazonaws#ThrottlingException","message":"marker"}`, "AWS answered ThrottlingException", 2},
+		{ofManager, 400, `{"__type":"RequestTimeoutException"}`, "AWS answered RequestTimeoutException", 2},
+		{ofManager, 503, "marker", "answered 503", 2},
+		{ofManager, 400, `{"__type":"AccessDeniedException","Message":"marker"}`, "AWS answered AccessDeniedException", 1},
+		{ofManager, 400, `{"__type":"InvalidSignatureException"}`, "AWS answered InvalidSignatureException", 1},
+		{ofManager, 400, `{"__type":"ResourceNotFoundException"}`, "does not exist", 1},
+		{ofManager, 400, `{"__type":"InvalidRequestException","Message":"It was marked for deletion."}`, "does not exist", 1},
+		{ofManager, 404, "<html>marker", "answered 404", 1},
+		{ofManager, 200, `{"SecretString":"marker`, "not one of AWS's", 1},
+		{ofManager, 200, "{}", "not one of AWS's", 1},
+		{`"service":"ParameterStore"`, 200, "", "not one of AWS's", 1},
+		{withRole, 400, stsError("Throttling"), "getting credentials: AWS answered Throttling", 2},
+		{withRole, 400, stsError("ResourceNotFoundException"), "getting credentials", 1},
+	} {
+		var calls atomic.Int32
+		_, err := against(t, c.fields, func(w http.ResponseWriter, _ *http.Request) {
+			calls.Add(1)
+			w.WriteHeader(c.status)
+			fmt.Fprint(w, c.body)
+		}).Read(guard.WithRetries(t.Context(), guard.Retries{Times: 1, Interval: time.Millisecond}), provider.Ref{Key: "k"})
+		if text := fmt.Sprint(err); !strings.Contains(text, c.want) || strings.Contains(text, "marker") || calls.Load() != c.calls ||
+			errors.Is(err, provider.ErrNotFound) != (c.want == "does not exist") {
+			t.Errorf("%s: got %v in %d calls", c.body, err, calls.Load())
+		}
+	}
+}
+
+func TestAWrongClockIsAllowedFor(t *testing.T) {
+	_, err := against(t, ofManager, func(w http.ResponseWriter, r *http.Request) {
+		now := time.Now().Add(time.Hour).UTC()
+		w.Header().Set("Date", now.Format(http.TimeFormat))
+		if signed, _ := time.Parse("20060102T150405Z", r.Header.Get("X-Amz-Date")); now.Sub(signed).Abs() > 5*time.Minute {
+			w.Header().Set("X-Amzn-Errortype", "InvalidSignatureException:detail")
+			w.WriteHeader(http.StatusBadRequest)
+		}
+		fmt.Fprint(w, `{"SecretString":"v"}`)
+	}).Read(guard.WithRetries(t.Context(), guard.Retries{Times: 1, Interval: time.Millisecond}), provider.Ref{Key: "k"})
+	if err != nil {
+		t.Error(err)
+	}
+}
+
+func TestAFindIsWholeOrFails(t *testing.T) {
+	const first = `{"Parameters":[{"Name":"a","Value":"1"}],"NextToken":"t"}`
+	for want, pages := range map[string][]string{
+		"map[a:1 b:2] <nil>":                  {first, `{"NextToken":"u"}`, `{"Parameters":[{"Name":"b","Value":"2"}]}`},
+		"map[] the reply is not one of AWS's": {first, "{}"},
+	} {
+		var calls atomic.Int32
+		client := against(t, `"service":"ParameterStore"`, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, pages[calls.Add(1)-1]) })
+		found, err := client.(provider.Finder).Find(t.Context(), provider.Query{Name: regexp.MustCompile(".")})
+		if got := fmt.Sprintf("%s %v", found, err); got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
+
+// It only works the addresses out, and calls none.
+func TestEndpointsFollowThePartition(t *testing.T) {
+	for region, domain := range map[string]string{"us-east-1": "amazonaws.com", "us-gov-west-1": "amazonaws.com", "cn-north-1": "amazonaws.com.cn"} {
+		s := &service{name: "ssm", region: region}
+		if err := s.locate(t.Context(), ""); err != nil || s.endpoint != "https://ssm."+region+"."+domain {
+			t.Errorf("got %s, %v", s.endpoint, err)
+		}
+	}
+}
