@@ -59,3 +59,12 @@ func TestAPlainAppLinksNothingHeavy(t *testing.T) {
 		}
 	}
 }
+
+// The clientset and its scheme link the types of every API group, which adds about 11 MB to a process.
+func TestWhatRunsInAClusterLinksNoClientset(t *testing.T) {
+	for _, program := range []string{".", "./cmd/pintle-suite"} {
+		if slices.Contains(goList(t, "-deps", program), "k8s.io/client-go/kubernetes/scheme") {
+			t.Errorf("%s links k8s.io/client-go/kubernetes/scheme: use internal/typed or the dynamic client", program)
+		}
+	}
+}
