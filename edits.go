@@ -138,8 +138,11 @@ func (e *Editor[T]) Create(ctx context.Context, object *T) (*T, error) {
 	if err != nil {
 		return nil, fmt.Errorf("creating %s: %w", ref, err)
 	}
-	reconcile.Created(ctx, ref.Resource.GVK().GroupKind(), ref.Namespace, ref.Name)
-	return decodeJSON[T](body)
+	stored := new(T)
+	if err := codec.Decode(body, untyped(stored), codec.Options{}); err != nil {
+		return nil, err
+	}
+	return stored, nil
 }
 
 // Delete deletes an object that was read, and not a later one of the same name.
@@ -185,12 +188,4 @@ func (e *Editor[T]) Scale(ctx context.Context, namespace, name string, replicas 
 		return fmt.Errorf("scaling %s: %w", ref, err)
 	}
 	return nil
-}
-
-func decodeJSON[T any](data []byte) (*T, error) {
-	object := new(T)
-	if err := codec.Decode(data, untyped(object), codec.Options{}); err != nil {
-		return nil, err
-	}
-	return object, nil
 }

@@ -15,6 +15,9 @@ var (
 	ErrNotServed = informer.ErrNotServed
 	// ErrOutOfScope refuses a call outside the handle's namespaces or names.
 	ErrOutOfScope = informer.ErrOutOfScope
+	// ErrPartial says that a list left out what does not fit its Go type, or what an index failed on. The
+	// rest is returned with it. Do not conclude from such a list that something does not exist.
+	ErrPartial = informer.ErrPartial
 	// ErrNotOurs refuses to apply a child over an object that something else made.
 	ErrNotOurs = reconcile.ErrNotOurs
 	// ErrDryRun refuses a write during a dry run.

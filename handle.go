@@ -5,7 +5,6 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/pintle-dev/pintle/informer"
 	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/internal/kinds"
 )
@@ -84,23 +83,4 @@ func declareHandle[T any](c *Capability, access decl.Access, options []HandleOpt
 	}
 	c.app().Handles = append(c.app().Handles, h)
 	return h
-}
-
-func decodeItem[T any](item *informer.Item) (*T, error) {
-	object := new(T)
-	if err := item.Decode(object); err != nil {
-		return nil, err
-	}
-	return object, nil
-}
-
-func decodeItems[T any](items []*informer.Item) ([]*T, error) {
-	objects := make([]*T, len(items))
-	for i, item := range items {
-		var err error
-		if objects[i], err = decodeItem[T](item); err != nil {
-			return nil, err
-		}
-	}
-	return objects, nil
 }

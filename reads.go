@@ -68,10 +68,15 @@ func (r *Reader[T]) Get(ctx context.Context, namespace, name string) (*T, error)
 	if err != nil {
 		return nil, err
 	}
-	return decodeItem[T](item)
+	object := new(T)
+	if err := item.Decode(object); err != nil {
+		return nil, err
+	}
+	return object, nil
 }
 
 // List returns the objects in the handle's scope, sorted by namespace and name.
+// If some do not fit T, it returns the others and an error that names them and matches [ErrPartial].
 func (r *Reader[T]) List(ctx context.Context, options ...ListOption) ([]*T, error) {
 	return r.list(ctx, informer.Query{}, options)
 }
@@ -103,10 +108,7 @@ func (r *Reader[T]) list(ctx context.Context, query informer.Query, options []Li
 		return nil, err
 	}
 	items, err := source.List(ctx, e, query)
-	if err != nil {
-		return nil, err
-	}
-	return decodeItems[T](items)
+	return caches.DecodeAll[T](ctx, items, err)
 }
 
 // ListOption narrows a list.
@@ -146,7 +148,8 @@ func (r *Reader[T]) Index(values func(*T) []string) *Index[T] {
 	return &Index[T]{r, informer.IndexBy(values)}
 }
 
-// Lookup returns the objects that are filed under a value.
+// Lookup is [Reader.List] for the objects that are filed under a value. While the index fails on an
+// object, which could belong under any value, every lookup's error matches [ErrPartial].
 func (x *Index[T]) Lookup(ctx context.Context, value string, options ...ListOption) ([]*T, error) {
 	return x.reader.list(ctx, informer.Query{Index: x.index, Value: value}, options)
 }

@@ -27,6 +27,11 @@ type GroupRun[T any] struct {
 	runControl
 }
 
+// Skipped returns nil, or an error that matches [ErrPartial] and names the objects that may belong to the
+// group and are not in Objects: they do not fit T, or the key function or a predicate panicked on them.
+// Such a run prunes nothing. A handler that must not act on part of a group returns this error first.
+func (r *GroupRun[T]) Skipped() error { return r.state.Skipped() }
+
 type runControl struct{ state *reconcile.Run }
 
 func (r runControl) run() *reconcile.Run { return r.state }

@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/pintle-dev/pintle/internal/caches"
 	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/internal/env"
 	"github.com/pintle-dev/pintle/internal/store"
@@ -155,12 +156,13 @@ func (s *Store[V]) Clear(ctx context.Context) error {
 }
 
 // List returns the entries whose keys start with prefix, sorted by key, as they were at one
-// moment. If some values do not fit V, it returns the others and an error that names their keys.
+// moment. If some values do not fit V, it returns the others and an error that names their keys
+// and matches [ErrPartial].
 func (s *Store[V]) List(ctx context.Context, prefix string) ([]StoreEntry[V], error) {
 	var entries []StoreEntry[V]
 	err := s.with(ctx, func(values *store.Store) error {
 		stored, err := values.List(ctx, prefix)
-		errs := []error{err}
+		var errs []error
 		for _, e := range stored {
 			var value V
 			if err := store.Decode(e.Value, &value); err != nil {
@@ -169,7 +171,10 @@ func (s *Store[V]) List(ctx context.Context, prefix string) ([]StoreEntry[V], er
 				entries = append(entries, StoreEntry[V]{e.Key, value})
 			}
 		}
-		return errors.Join(errs...)
+		if len(errs) > 0 {
+			return caches.Incomplete(ctx, fmt.Errorf("%w: %w", ErrPartial, errors.Join(errs...)))
+		}
+		return err
 	})
 	return entries, err
 }

@@ -20,12 +20,16 @@ func (s Skipped) Absorb(err error) error {
 	return err
 }
 
-// Err returns nil if nothing was left out. Otherwise it also tells the reconcile that ctx belongs to.
+// Err returns nil if nothing was left out. Otherwise it also calls [Incomplete].
 func (s Skipped) Err(ctx context.Context) error {
 	if len(s) == 0 {
 		return nil
 	}
-	err := &informer.PartialError{Skipped: s}
+	return Incomplete(ctx, &informer.PartialError{Skipped: s})
+}
+
+// Incomplete keeps the reconcile that ctx belongs to from pruning after a partial list, and returns that list's error.
+func Incomplete(ctx context.Context, err error) error {
 	if t := trackerOf(ctx); t != nil {
 		t.Incomplete(err)
 	}

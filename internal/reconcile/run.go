@@ -6,8 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
-
 	"github.com/pintle-dev/pintle/internal/caches"
 	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/internal/kube"
@@ -87,8 +85,5 @@ func (r *Run) Skipped() error {
 	defer r.mu.Unlock()
 	return r.skipped
 }
-
-// Created does nothing.
-func Created(context.Context, schema.GroupKind, string, string) {}
 
 func (r *Run) hide(text string) string { return r.secrets.Hide(text) }
