@@ -28,12 +28,14 @@ type objectRead struct {
 	version    string
 	generation int64
 	absent     bool
+	made       bool // by the run, which had found it absent
 }
 
 type listRead struct {
 	by    *reads
 	feed  *feed
 	query informer.Query
+	known int // how many objects the run had read, with those of this list
 }
 
 type seenKey struct {
@@ -91,7 +93,7 @@ func (r *Run) Got(s caches.Source, namespace, name string, item *informer.Item, 
 	case kube.IsNotFound(err) || errors.Is(err, informer.ErrOutOfScope):
 		r.missed(f, namespace, name)
 	default:
-		r.reads.blocked = append(r.reads.blocked, listRead{r.reads, f, informer.Query{Namespace: r.own(namespace)}})
+		r.reads.blocked = append(r.reads.blocked, listRead{by: r.reads, feed: f, query: informer.Query{Namespace: r.own(namespace)}})
 	}
 }
 
@@ -105,10 +107,9 @@ func (r *Run) Listed(s caches.Source, query informer.Query, items []*informer.It
 	}
 	query.Namespace, query.Value = r.own(query.Namespace), r.own(query.Value)
 	if isBlocked(err) {
-		r.reads.blocked = append(r.reads.blocked, listRead{r.reads, f, query})
+		r.reads.blocked = append(r.reads.blocked, listRead{by: r.reads, feed: f, query: query})
 		return
 	}
-	r.reads.lists = append(r.reads.lists, listRead{r.reads, f, query})
 	for _, item := range items {
 		r.saw(f, item)
 	}
@@ -117,6 +118,14 @@ func (r *Run) Listed(s caches.Source, query informer.Query, items []*informer.It
 			r.saw(f, item)
 		}
 	}
+	r.reads.lists = append(r.reads.lists, listRead{r.reads, f, query, len(r.reads.objects)})
+}
+
+// lacked reports whether a list was without an item that it has now. Having read the item
+// later is not enough, since the run may have acted on the list by then.
+func (r *Run) lacked(l listRead, item *informer.Item) bool {
+	i, read := r.seen[seenKey{l.feed, keyOf(item)}]
+	return !read || i >= l.known && !r.reads.objects[i].made
 }
 
 // own returns text that can outlive the run: a decoded string would keep its neighbours in memory.
@@ -157,6 +166,7 @@ func (r *Run) readOf(f *feed, object key) *objectRead {
 
 // become records the run's own write, so that its event is no news. A deletion has no version.
 func (o *objectRead) become(version string) {
+	o.made = o.made || o.absent
 	if o.absent = version == ""; !o.absent {
 		o.version = strings.Clone(version)
 	}

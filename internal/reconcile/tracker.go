@@ -296,7 +296,7 @@ func (t *tracker) compare(ctx context.Context, run *Run) (outdated bool) {
 	}
 	for _, l := range r.lists {
 		items, err := l.feed.informer.List(ctx, l.query)
-		if isBlocked(err) || slices.ContainsFunc(items, func(item *informer.Item) bool { return run.readOf(l.feed, keyOf(item)) == nil }) {
+		if isBlocked(err) || slices.ContainsFunc(items, func(item *informer.Item) bool { return run.lacked(l, item) }) {
 			return true
 		}
 	}
