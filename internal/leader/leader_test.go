@@ -184,6 +184,7 @@ func TestADeletedLeaseGivesNoSecondLeader(t *testing.T) {
 	if lease, err := b.tryToAcquire(t.Context(), newTerm(t.Context(), b.trust), &last); lease != nil || err != nil {
 		t.Fatalf("while a leads: %v, %v", lease, err)
 	}
+	last.at = last.at.Add(-time.Hour) // b has been cut off, and missed every renewal since
 	if err := b.leases.Delete(t.Context(), "app", metav1.DeleteOptions{}); err != nil {
 		t.Fatal(err)
 	}
@@ -195,6 +196,20 @@ func TestADeletedLeaseGivesNoSecondLeader(t *testing.T) {
 	})
 	if err := Check(first); !errors.Is(err, ErrNotLeader) {
 		t.Errorf("a's term while b leads: %v", err)
+	}
+}
+
+func TestALeaderWhoseLeaseIsDeletedEndsItsTerm(t *testing.T) {
+	t.Parallel()
+	ns := testenv.Namespace(t)
+	a := stand(t, testenv.Config(t), ns, "a", func() {})
+	first := receive(t, "a to lead", a.terms)
+	if err := testenv.Client(t).CoordinationV1().Leases(ns).Delete(t.Context(), "app", metav1.DeleteOptions{}); err != nil {
+		t.Fatal(err)
+	}
+	receive(t, "a second term", a.terms)
+	if err := Check(first); !errors.Is(err, ErrNotLeader) {
+		t.Errorf("the first term: %v", err)
 	}
 }
 

@@ -10,6 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/utils/ptr"
+
+	"github.com/pintle-dev/pintle/internal/queue"
 )
 
 // The protocol is that of client-go's leaderelection, and a test sets the two against each other.
@@ -19,6 +21,7 @@ import (
 type sighting struct {
 	claim coordinationv1.LeaseSpec
 	at    time.Time
+	gone  bool // its Lease has been deleted since
 }
 
 func (s sighting) stands() bool {
@@ -41,7 +44,7 @@ func (e *election) acquire(ctx context.Context, t *term) *coordinationv1.Lease {
 		case err != nil && ctx.Err() == nil && !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err):
 			e.Logger.Error("cannot stand for election", "error", err)
 		}
-		if !pause(ctx, wait.Jitter(e.retry, 0.5)) {
+		if queue.Sleep(ctx, wait.Jitter(e.retry, 0.5)) != nil {
 			return nil
 		}
 	}
@@ -51,12 +54,15 @@ func (e *election) tryToAcquire(ctx context.Context, t *term, last *sighting) (*
 	lease, err := e.leases.Get(ctx, e.Name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
-		// The last claim still counts: its holder may not know yet that the Lease was deleted.
+		// The last claim counts afresh: its holder may have renewed it unseen, and not know of the deletion.
+		if !last.gone {
+			last.at, last.gone = time.Now(), true
+		}
 		lease = &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: e.Name}}
 	case err != nil:
 		return nil, err
-	case !equality.Semantic.DeepEqual(lease.Spec, last.claim):
-		*last = sighting{lease.Spec, time.Now()}
+	case last.gone || !equality.Semantic.DeepEqual(lease.Spec, last.claim):
+		*last = sighting{claim: lease.Spec, at: time.Now()}
 	}
 	if last.stands() && !e.holds(lease) {
 		return nil, nil
@@ -103,7 +109,7 @@ func (e *election) keep(t *term, lease *coordinationv1.Lease) {
 
 // renew returns the lease after its next renewal, or nil if it is lost or ctx ends.
 func (e *election) renew(ctx context.Context, t *term, lease *coordinationv1.Lease) *coordinationv1.Lease {
-	for next := e.retry - time.Since(*t.renewed.Load()); pause(ctx, next); next = e.retry / 4 {
+	for next := e.retry - time.Since(*t.renewed.Load()); queue.Sleep(ctx, next) == nil; next = e.retry / 4 {
 		stored, err := e.write(ctx, t, lease)
 		if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
 			// A label may have been added, or a renewal that seemed to fail may have arrived.
@@ -122,14 +128,6 @@ func (e *election) renew(ctx context.Context, t *term, lease *coordinationv1.Lea
 		}
 	}
 	return nil
-}
-
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err() == nil
 }
 
 // release lets the next leader start without waiting for the lease to run out.

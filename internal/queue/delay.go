@@ -2,37 +2,8 @@ package queue
 
 import (
 	"container/heap"
-	"math"
-	"math/rand/v2"
 	"time"
 )
-
-// Backoff is an exponential delay. The zero value doubles from 100 ms to 5 minutes.
-type Backoff struct {
-	Initial, Max time.Duration
-	// Factor multiplies the delay at each failure. Values under 1 mean 2.
-	Factor float64
-	// Jitter shortens each delay at random by up to this fraction.
-	Jitter float64
-}
-
-// Delay returns the wait after so many failures in a row.
-func (b Backoff) Delay(failures int) time.Duration {
-	if b.Initial <= 0 {
-		b.Initial = 100 * time.Millisecond
-	}
-	if b.Max <= 0 {
-		b.Max = max(5*time.Minute, b.Initial)
-	}
-	if b.Factor < 1 {
-		b.Factor = 2
-	}
-	d := b.Max
-	if grown := float64(b.Initial) * math.Pow(b.Factor, float64(max(failures-1, 0))); grown < float64(b.Max) {
-		d = time.Duration(grown)
-	}
-	return d - time.Duration(float64(d)*min(max(b.Jitter, 0), 1)*rand.Float64())
-}
 
 // armTimer points the one timer at the earliest delayed run. Removing a run
 // does not move the timer: firing early is harmless.
