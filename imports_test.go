@@ -52,7 +52,10 @@ func TestImportsRunOneWay(t *testing.T) {
 
 func TestAPlainAppLinksNothingHeavy(t *testing.T) {
 	for _, dependency := range goList(t, "-deps", ".") {
-		for _, banned := range []string{"/aws/", "/hashicorp/", "acme", "miekg/dns", "go-containerregistry", "pod-security-admission", "k8s.io/kubernetes", "k8s.io/apiserver"} {
+		for _, banned := range []string{
+			"/aws/", "/hashicorp/", "acme", "miekg/dns", "go-containerregistry", "pod-security-admission", "k8s.io/kubernetes", "k8s.io/apiserver",
+			"client-go/kubernetes/scheme", "k8s.io/api/storage/", // the first brings every API group, of which the second is one
+		} {
 			if strings.Contains(dependency, banned) {
 				t.Errorf("package pintle links %s", dependency)
 			}

@@ -27,6 +27,6 @@
 //
 //   - A cache lags the server, and events are coalesced: a handler sees every
 //     object's latest state, not every state.
-//   - Built-in kinds travel as protobuf, so a field that is newer than this
-//     build's k8s.io/api is lost on decoding unless [Scope.JSON] is set.
+//   - The common built-in kinds travel as protobuf, so a field that is newer than
+//     this build's k8s.io/api is lost on decoding unless [Scope.JSON] is set.
 package informer

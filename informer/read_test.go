@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -158,9 +159,25 @@ func TestWireFormatsAndTransportWrappers(t *testing.T) {
 	w.manager = w.managerFor(config)
 	w.synced(w.scope(podKind))
 	w.synced(w.scope(kind))
-	pods, _ := types.Load("pods")
-	widgets, _ := types.Load("widgets")
-	w.equal("content types", []any{pods, widgets}, []any{"application/vnd.kubernetes.protobuf", "application/json"})
+	// A built-in kind outside the common groups is read as its own type all the same.
+	_, err := w.client.SchedulingV1().PriorityClasses().Create(w.ctx, &schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: w.ns}, Value: 7}, metav1.CreateOptions{})
+	w.must(err)
+	classes, err := informer.Acquire[schedulingv1.PriorityClass](w.manager, "test", informer.Scope{})
+	w.must(err)
+	got, err := classes.Get(w.ctx, "", w.ns)
+	w.must(err)
+	class, err := w.client.SchedulingV1().PriorityClasses().Patch(w.ctx, w.ns, "application/merge-patch+json", []byte(`{"description":"written"}`), metav1.PatchOptions{})
+	w.must(err)
+	w.must(w.manager.Wrote(schedulingv1.SchemeGroupVersion.WithKind("PriorityClass"), class))
+	written, err := classes.Get(w.ctx, "", w.ns)
+	w.must(err)
+	w.equal("the class", []any{got.Kind, got.Value, written.Description}, []any{"PriorityClass", int32(7), "written"})
+
+	const protobuf, json = "application/vnd.kubernetes.protobuf", "application/json"
+	for resource, want := range map[string]string{"pods": protobuf, "widgets": json, "priorityclasses": json} {
+		got, _ := types.Load(resource)
+		w.equal("the content type of "+resource, got, want)
+	}
 }
 
 func TestTheServerSelects_Fault10_P15(t *testing.T) {

@@ -76,12 +76,6 @@ func kindName(kind schema.GroupVersionKind) string {
 	return kind.GroupVersion().String() + " " + kind.Kind
 }
 
-// Validate reports what is wrong with a scope, as far as that is known without a server.
-func (s Scope) Validate() error {
-	_, err := s.compile()
-	return err
-}
-
 // selection is the comparable part of a scope that its streams have in common.
 type selection struct {
 	kind                              schema.GroupVersionKind

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/pintle-dev/pintle/informer/internal/wire"
+	"github.com/pintle-dev/pintle/internal/queue"
 )
 
 const (
@@ -66,7 +67,7 @@ func (s *stream) run(ctx context.Context) {
 		if err != nil {
 			w.fail(err)
 		}
-		if !sleep(ctx, retryDelay(failures, err)) {
+		if queue.Sleep(ctx, retryDelay(failures, err)) != nil {
 			return
 		}
 		// A resumed watch counts as Ready before it has caught up, which is
@@ -88,17 +89,6 @@ func retryDelay(failures int, err error) time.Duration {
 		delay += min(time.Duration(max(details.RetryAfterSeconds, 0))*time.Second, time.Minute)
 	}
 	return delay
-}
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }
 
 // refusedState returns the state for a failure that is not a passing one, or "".

@@ -28,10 +28,10 @@ var (
 // before that write, whether the object is inside the selectors or not. Wrote
 // starts no informer and does no I/O. Do not report a dry run.
 //
-// Reads are answered from the object itself if it is unstructured or of a
-// built-in Go type. Otherwise it may lack fields, so a read of it waits for the
-// watch, and after 100 ms asks the server; as it does if the scope is of another
-// version, or selects on a field other than the name or namespace.
+// Reads are answered from the object itself if it is unstructured, or of the Go
+// type of a kind that travels as protobuf. Otherwise it may lack fields, so a read
+// of it waits for the watch, and after 100 ms asks the server; as it does if the scope
+// is of another version, or selects on a field other than the name or namespace.
 func (m *Manager) Wrote(kind schema.GroupVersionKind, object metav1.Object) error {
 	if value := reflect.ValueOf(object); object == nil || value.Kind() == reflect.Pointer && value.IsNil() {
 		return fmt.Errorf("informer: the written %s is nil", kindName(kind))

@@ -16,10 +16,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
-)
 
-// OwnerLabel holds the name of the app that created a CRD.
-const OwnerLabel = "pintle.dev/app"
+	"github.com/pintle-dev/pintle/internal/decl"
+)
 
 const (
 	installTimeout = 2 * time.Minute
@@ -79,7 +78,7 @@ type installer struct {
 
 func (in *installer) run(ctx context.Context) error {
 	if in.app != nobody {
-		metav1.SetMetaDataLabel(&in.want.ObjectMeta, OwnerLabel, in.app)
+		metav1.SetMetaDataLabel(&in.want.ObjectMeta, decl.AppLabel, in.app)
 	}
 	apiext.SetDefaults_CustomResourceDefinitionSpec(&in.want.Spec)
 	err := wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, installTimeout, true, func(ctx context.Context) (bool, error) {
@@ -112,7 +111,7 @@ func (in *installer) step(ctx context.Context) (bool, error) {
 		in.waiting = "it is still being deleted"
 		return false, nil
 	}
-	in.foreign = in.app == nobody || have.Labels[OwnerLabel] != in.app
+	in.foreign = in.app == nobody || have.Labels[decl.AppLabel] != in.app
 	if in.foreign {
 		if err := in.checkForeign(&have); err != nil {
 			return false, err
@@ -155,7 +154,7 @@ func (in *installer) checkForeign(have *apiext.CustomResourceDefinition) error {
 		return nil
 	}
 	return fmt.Errorf("it was not created by this app and does not serve the %s kind %s at %s: use another group, or label it %s=%s to hand it over",
-		want.Scope, want.Names.Kind, version, OwnerLabel, in.app)
+		want.Scope, want.Names.Kind, version, decl.AppLabel, in.app)
 }
 
 func (in *installer) discoverable(ctx context.Context) bool {

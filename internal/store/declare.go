@@ -10,6 +10,7 @@ import (
 
 	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/internal/env"
+	"github.com/pintle-dev/pintle/internal/queue"
 )
 
 // Grant asks for verbs on the Secrets of the app's namespace. RBAC cannot select them by prefix or type.
@@ -48,7 +49,7 @@ func CacheService(name string) decl.Service {
 				if last.Store(&result); result == nil {
 					break
 				}
-				err = sleep(ctx, 250*time.Millisecond)
+				err = queue.Sleep(ctx, 250*time.Millisecond)
 			}
 			return err
 		},

@@ -40,10 +40,10 @@ func newMetrics(r prometheus.Registerer) (*metrics, error) {
 
 func (m *metrics) observe(store, op string, took time.Duration, err error) {
 	result := "ok"
-	if errors.Is(err, ErrNotFound) {
-		result = "not_found"
-	} else if errors.As(err, new(declined)) || errors.Is(err, env.ErrDryRun) {
+	if errors.As(err, new(declined)) || errors.Is(err, env.ErrDryRun) {
 		result = "refused"
+	} else if errors.Is(err, ErrNotFound) {
+		result = "not_found"
 	} else if err != nil {
 		result = "error"
 	}

@@ -60,7 +60,7 @@ func (c *Client) retry(ctx context.Context, request func(context.Context) error)
 		if seconds, ok := apierrors.SuggestsClientDelay(err); ok {
 			wait = max(wait, time.Duration(seconds)*time.Second)
 		}
-		if over := sleep(ctx, wait); over != nil {
+		if over := queue.Sleep(ctx, wait); over != nil {
 			if errors.Is(err, over) {
 				return err
 			}
@@ -82,12 +82,4 @@ func withoutEcho(err error) error {
 		}
 	}
 	return err
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err()
 }

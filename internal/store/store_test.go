@@ -226,7 +226,7 @@ func TestSubscribeMirrorsOneStore(t *testing.T) {
 func TestARefusalIsNotCountedAsAFailure(t *testing.T) {
 	c, err := InMemory("app", Options{})
 	must(t, err)
-	no := errors.New("no")
+	no := fmt.Errorf("its owner: %w", ErrNotFound) // not the key
 	if err := c.Store("s").Update(t.Context(), "k", func([]byte, bool) ([]byte, error) { return nil, no }); !errors.Is(err, no) {
 		t.Errorf("Update = %v", err)
 	}

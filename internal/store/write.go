@@ -59,7 +59,7 @@ func (s *Store) swap(ctx context.Context, key string, change func([]byte, bool) 
 // favour the writer that has just won.
 func (s *Store) yield(ctx context.Context, conflicts int) error {
 	s.client.metrics.conflicts.WithLabelValues(s.name).Inc()
-	return sleep(ctx, queue.Backoff{Initial: 2 * time.Millisecond, Max: 20 * time.Millisecond, Jitter: 1}.Delay(conflicts))
+	return queue.Sleep(ctx, queue.Backoff{Initial: 2 * time.Millisecond, Max: 20 * time.Millisecond, Jitter: 1}.Delay(conflicts))
 }
 
 // commit replaces old, or reports that another write came first.
