@@ -42,7 +42,7 @@ func TestTheCorpusIsAcceptedOrItsUnsupportedPartNamed(t *testing.T) {
 			t.Log(f.Verdict, filepath.Base(f.File), f.Kind, f.Detail)
 		}
 	}
-	if got, want := fmt.Sprint(counts), "map[accepted:136 invalid:17 unreadable:5 unsupported:96]"; got != want {
+	if got, want := fmt.Sprint(counts), "map[accepted:133 invalid:17 unreadable:5 unsupported:99]"; got != want {
 		t.Errorf("got %s, want %s, as the docs say", got, want)
 	}
 }

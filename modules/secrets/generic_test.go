@@ -1,16 +1,24 @@
 package secrets_test
 
 import (
+	"errors"
 	"fmt"
+	"net/http"
+	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
 
 	"github.com/pintle-dev/pintle/internal/cluster"
 	"github.com/pintle-dev/pintle/internal/testenv"
 	"github.com/pintle-dev/pintle/modules/secrets/internal/api"
+	"github.com/pintle-dev/pintle/pintletest"
 )
 
 const toConfigMap = "manifest: {apiVersion: v1, kind: ConfigMap}"
@@ -81,6 +89,7 @@ func TestATargetKindIsWatchedOnlyWhileItIsUsed(t *testing.T) {
 	if after := waitFor(l, "Widget", "first", right); after.GetResourceVersion() != before.GetResourceVersion() {
 		t.Error("the server's default counted as drift")
 	}
+	interloper(l, right)
 	for damage, do := range map[string]func(){
 		"an edit":         func() { l.patch("Widget", "second", "spec: {rules: []}") },
 		"an added field":  func() { l.patch("Widget", "second", "spec: {extra: 1}") },
@@ -104,3 +113,37 @@ func TestATargetKindIsWatchedOnlyWhileItIsUsed(t *testing.T) {
 	l.gone("Widget", "second")
 	watches(0)
 }
+
+// interloper has a field added between a repair and the controller's look at what the server made of it.
+func interloper(l *lab, right func(*unstructured.Unstructured) bool) {
+	config, edits := rest.CopyConfig(l.config), make(chan error, 1)
+	var once sync.Once
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return roundTripper(func(r *http.Request) (*http.Response, error) {
+			reply, err := next.RoundTrip(r)
+			if r.Method == http.MethodPatch && strings.HasSuffix(r.URL.Path, "/widgets/first") {
+				once.Do(func() {
+					_, err := l.resource("Widget").Patch(r.Context(), "first", types.MergePatchType, []byte(`{"spec":{"extra":1}}`), metav1.PatchOptions{})
+					edits <- err
+				})
+			}
+			return reply, err
+		})
+	})
+	l.app.Stop()
+	l.app = start(l.T, l.config, pintletest.RunAs(config))
+	l.patch("Widget", "first", "spec: {rules: []}")
+	l.eventually(func() error {
+		select {
+		case err := <-edits:
+			return err
+		default:
+			return errors.New("the edit has not been repaired")
+		}
+	})
+	waitFor(l, "Widget", "first", right)
+}
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }

@@ -3,7 +3,6 @@ package provider
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"strings"
 
 	strictjson "sigs.k8s.io/json"
@@ -20,6 +19,12 @@ func (e *UnsupportedError) Error() string {
 	return strings.TrimSuffix(e.Field+" is not supported: "+e.Hint, ": ")
 }
 
+// wrongType names no type of Go's.
+type wrongType struct{ cause *json.UnmarshalTypeError }
+
+func (w wrongType) Error() string { return w.cause.Field + ": cannot be a JSON " + w.cause.Value }
+func (w wrongType) Unwrap() error { return w.cause }
+
 // Decode reads a configuration into a struct. Fields that the struct
 // lacks give an [UnsupportedError], after all the others have been set.
 func Decode[T any](config json.RawMessage, into *T) error {
@@ -28,7 +33,7 @@ func Decode[T any](config json.RawMessage, into *T) error {
 	}
 	unknown, err := strictjson.UnmarshalStrict(config, into, strictjson.DisallowUnknownFields)
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && mismatch.Field != "" {
-		return fmt.Errorf("%s: cannot be a JSON %s", mismatch.Field, mismatch.Value)
+		return wrongType{mismatch}
 	}
 	if err != nil || len(unknown) == 0 {
 		return err

@@ -134,14 +134,13 @@ func (t *target) write(ctx context.Context, content *render.Result, exists bool)
 	for key := range content.Data {
 		written = append(written, key)
 	}
-	var sent *object
+	var sent, stored *object
 	var err error
 	if !exists {
 		sent = t.Blank()
 		if err := t.Fill(sent, content); err != nil {
 			return err
 		}
-		var stored *object
 		if stored, err = t.editor.Create(ctx, sent); err == nil {
 			t.wrote, *t.known = true, t.describe(stored, written)
 		}
@@ -161,29 +160,32 @@ func (t *target) write(ctx context.Context, content *render.Result, exists bool)
 		}
 	}
 	if err == nil && t.wrote && t.generic {
-		err = t.acceptDefaults(ctx, sent, content)
+		err = t.acceptDefaults(ctx, sent, stored, content)
 	}
 	return t.explain(err)
 }
 
-// acceptDefaults stamps what the server made of a write, so that its defaults do not count as drift.
-// If some of the write is missing, that may be another's edit, so it is first tried once more.
-func (t *target) acceptDefaults(ctx context.Context, sent *object, content *render.Result) error {
-	for _, last := range []bool{false, true} {
-		var again bool
+// acceptDefaults stamps what the server made of a write, so that its defaults do not count as drift. stored is the
+// reply to a creation. An edit has none, and what is read after it may hold another's change. So a difference
+// counts only if the same write once more changes nothing. If that never comes about, the target stays damaged.
+func (t *target) acceptDefaults(ctx context.Context, sent, stored *object, content *render.Result) error {
+	for range 3 {
 		var seen knownTarget
+		var found *object
 		err := t.edit(ctx, func(o *object) error {
-			if again = !last && !layout.Holds(o, sent); again {
-				return cmp.Or(t.CheckOwner(o, o.GetUID() == t.known.uid), t.Fill(o, content))
-			}
-			t.Accept(o)
 			seen = t.describe(o, nil)
-			return nil
+			if seen.digest == t.DigestOf(sent, nil) || stored != nil && seen.digest == t.DigestOf(stored, nil) && o.GetGeneration() == stored.GetGeneration() {
+				t.Accept(o)
+				return nil
+			}
+			seen, found = knownTarget{}, o.DeepCopy()
+			sent = o
+			return cmp.Or(t.CheckOwner(o, o.GetUID() == t.known.uid), t.Fill(o, content))
 		})
 		if err != nil {
 			return err
 		}
-		if !again {
+		if stored = found; seen.uid != "" {
 			*t.known = seen
 			break
 		}

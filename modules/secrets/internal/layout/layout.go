@@ -175,23 +175,3 @@ func (t Target) Accept(o *object) {
 		o.SetAnnotations(with(with(annotations, api.RenderedHash, sent), api.DataHash, stored))
 	}
 }
-
-// Holds reports whether an object has all the content that was sent, and perhaps more.
-func Holds(o, sent *object) bool { return holds(o.Object, contentOf(sent)) }
-
-func holds(have, want any) bool {
-	switch want := want.(type) {
-	case fields:
-		members, _ := have.(fields)
-		for name, value := range want {
-			if !holds(members[name], value) {
-				return false
-			}
-		}
-		return true
-	case []any:
-		list, _ := have.([]any)
-		return slices.EqualFunc(list, want, holds)
-	}
-	return want == nil || have == want
-}

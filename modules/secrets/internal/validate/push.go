@@ -82,6 +82,10 @@ func (r *Rules) pushOptions(p *Problems, field string, conversion *string, raw j
 		if err == nil {
 			return
 		}
+		// A provider that is not here may have an option of the same name and another type.
+		if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+			err = &provider.UnsupportedError{Field: mismatch.Field + " as a JSON " + mismatch.Value}
+		}
 		// One that knows every field and refuses a value is closer than any that lacks a field.
 		_, lacks := errors.AsType[*provider.UnsupportedError](err)
 		if closest == nil || !lacks || !known && len(err.Error()) < len(closest.Error()) {
