@@ -202,12 +202,12 @@ func (s *server) during(load func()) {
 		if held := metrics["pintle_admission_bytes_in_flight"]; held != 0 {
 			return fmt.Errorf("%.0f bytes are still in flight", held)
 		}
+		for _, bad := range []bool{false, true} {
+			if o := s.post("/validate", newReview(bad, "slow", "{}")); o != judged {
+				return fmt.Errorf("after the load, a review is %s", o)
+			}
+		}
 		return err
 	})
-	for _, bad := range []bool{false, true} {
-		if o := s.post("/validate", newReview(bad, "slow", "{}")); o != judged {
-			s.t.Errorf("after the load, a review is %s", o)
-		}
-	}
 	s.t.Logf("the slowest probe took %s; recovered %s after the last answer", slowest.Round(time.Millisecond), time.Since(ended).Round(time.Millisecond))
 }

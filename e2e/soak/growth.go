@@ -18,16 +18,16 @@ func (r reading) String() string { return fmt.Sprintf("%d, %.1f MB", r.goroutine
 
 // grew compares the last reading with the one after the first phase, by when every path has run
 // and what is made on first use exists. A run of one phase has only the reading before it.
-func grew(readings []reading) error {
+func grew(readings []reading) (err error) {
 	base, last := readings[min(1, len(readings)-2)], readings[len(readings)-1]
 	// The allowance is for idle connections, and for buffers and histories that are bounded but not yet full.
 	if last.goroutines > base.goroutines+15 {
-		return fmt.Errorf("the goroutines went from %d to %d", base.goroutines, last.goroutines)
+		err = fmt.Errorf("the goroutines went from %d to %d", base.goroutines, last.goroutines)
 	}
 	if last.heap > base.heap*1.1+2 {
-		return fmt.Errorf("the heap went from %.1f to %.1f MB", base.heap, last.heap)
+		err = errors.Join(err, fmt.Errorf("the heap went from %.1f to %.1f MB", base.heap, last.heap))
 	}
-	return nil
+	return err
 }
 
 // measure reads each elder under like conditions: alone, leading, and just after it has served every workload.
@@ -94,10 +94,12 @@ func (f *fleet) read(ctx context.Context) (reading, error) {
 	return least, fmt.Errorf("%s reports no garbage collection", f.name)
 }
 
-// checkGrowth gives idle connections and lingering caches the time to go. A leak stays.
-func (s *soak) checkGrowth(ctx context.Context) error {
+// lingering is the time that idle connections and released caches need to go. A leak stays.
+const lingering = 2 * time.Minute
+
+func (s *soak) checkGrowth(ctx context.Context, wait time.Duration) error {
 	return s.eachFleet(func(f *fleet) error {
-		for deadline := time.Now().Add(2 * time.Minute); grew(f.readings) != nil && time.Now().Before(deadline); {
+		for deadline := time.Now().Add(wait); grew(f.readings) != nil && time.Now().Before(deadline); {
 			r, err := f.read(ctx)
 			if err := errors.Join(err, pause(ctx, 3*time.Second)); err != nil {
 				return err

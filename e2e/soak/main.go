@@ -37,11 +37,11 @@ type options struct {
 
 func main() {
 	o := options{hold: 15 * time.Second, convergeWithin: time.Minute, lease: 15 * time.Second, population: 16, progress: os.Stderr}
-	flag.DurationVar(&o.duration, "duration", 20*time.Minute, "how long to inject faults, up to 12h")
+	flag.DurationVar(&o.duration, "duration", 20*time.Minute, "how long to inject faults, up to 2h")
 	flag.Uint64Var(&o.seed, "seed", 0, "what chooses the faults and the writes (default random)")
 	flag.StringVar(&o.logs, "logs", "", "a `folder` to keep the replicas' logs in")
 	flag.Parse()
-	if flag.NArg() > 0 || o.duration < 0 || o.duration > 12*time.Hour {
+	if flag.NArg() > 0 || o.duration < 0 || o.duration > 2*time.Hour {
 		flag.Usage()
 		os.Exit(2)
 	}

@@ -29,6 +29,8 @@ const (
 	leadersPaused  = "leaders paused past their lease"
 	watchesStalled = "watches stalled"
 	watchesCut     = "watches cut"
+	watchesExpired = "watches ended as too old"
+	requestsFailed = "requests answered with 429 or 500"
 	edits          = "objects created or edited"
 	denied         = "violating objects denied by a rule"
 	refused        = "violating objects refused by an error"

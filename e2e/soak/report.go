@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"io"
+	"runtime"
 	"text/tabwriter"
 	"time"
 )
@@ -11,7 +12,8 @@ import (
 func (s *soak) report(out io.Writer, finished bool) (passed bool) {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	defer w.Flush()
-	fmt.Fprintf(w, "Seed %d: %s under faults, %s in all\n\nFaults\n", s.seed, s.underFaults.Round(time.Second), time.Since(s.began).Round(time.Second))
+	fmt.Fprintf(w, "Seed %d: %s under faults, %s in all, on %d cores with %s\n\nFaults\n",
+		s.seed, s.underFaults.Round(time.Second), time.Since(s.began).Round(time.Second), runtime.NumCPU(), runtime.Version())
 	counts := func(names ...string) {
 		for _, name := range names {
 			fmt.Fprintf(w, "  %s\t%d\n", name, s.record.total(name))
@@ -23,12 +25,8 @@ func (s *soak) report(out io.Writer, finished bool) (passed bool) {
 		}
 	}
 	fmt.Fprint(w, "\nWhat they hit\n")
-	counts(leadersKilled, leadersPaused, watchesStalled, watchesCut)
-	failed := 0
-	for _, f := range s.fleets {
-		failed += f.proxy.Failed()
-	}
-	fmt.Fprintf(w, "  requests answered with 429 or 500\t%d\n\nWork\n", failed)
+	counts(leadersKilled, leadersPaused, watchesStalled, watchesCut, watchesExpired, requestsFailed)
+	fmt.Fprint(w, "\nWork\n")
 	counts(edits, denied, refused, acknowledged, unacknowledged, secretVersions, byPebble, inSecrets)
 
 	fmt.Fprintf(w, "\nConverged after each phase in %v, of %s allowed\n\nGoroutines and heap, at the start and after each phase\n", s.converged, s.convergeWithin)

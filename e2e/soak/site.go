@@ -30,6 +30,8 @@ const (
 	module = "github.com/pintle-dev/pintle/"
 	// namespace holds every workload.
 	namespace = "shop"
+	// uncached has etcd itself serve one watched kind. The API server's cache hides a compaction from the others.
+	uncached = "--watch-cache-sizes=deployments.apps#0"
 )
 
 type object = *unstructured.Unstructured
@@ -109,7 +111,7 @@ func (s *site) startServers(ctx context.Context, o options, r *record) error {
 	if output, err := build.CombinedOutput(); err != nil {
 		return fmt.Errorf("building the apps, which needs a clone as the working folder: %w\n%s", err, output)
 	}
-	if s.cluster, err = cluster.Start(ctx, cluster.Options{Progress: o.progress}); err != nil {
+	if s.cluster, err = cluster.Start(ctx, cluster.Options{Progress: o.progress, APIServerArgs: []string{uncached}}); err != nil {
 		return err
 	}
 	s.atClose(func() { _ = s.cluster.Stop() })

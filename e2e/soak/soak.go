@@ -54,6 +54,7 @@ func (s *soak) random(user string) *rand.Rand {
 
 // run returns an error if it could not go on. What the checks find is in the record.
 func (s *soak) run(ctx context.Context) error {
+	defer s.countProxied()
 	if err := s.applyFixtures(ctx); err != nil {
 		return err
 	}
@@ -80,7 +81,14 @@ func (s *soak) run(ctx context.Context) error {
 			return err
 		}
 	}
-	return errors.Join(s.checkGrowth(ctx), s.checkLogs())
+	return errors.Join(s.checkGrowth(ctx, lingering), s.checkLogs())
+}
+
+func (s *soak) countProxied() {
+	for _, f := range s.fleets {
+		s.record.count(watchesExpired, f.proxy.Expired())
+		s.record.count(requestsFailed, f.proxy.Failed())
+	}
 }
 
 // disturb writes and injects faults, and returns the time at which the last fault ended.

@@ -33,7 +33,7 @@ func TestShortSoak(t *testing.T) {
 	if !s.report(t.Output(), err == nil) {
 		t.Fatal("the soak failed:", err)
 	}
-	wanted := []string{leadersKilled, leadersPaused, watchesCut, edits, denied, acknowledged, secretVersions, byPebble, inSecrets}
+	wanted := []string{leadersKilled, leadersPaused, watchesStalled, watchesCut, requestsFailed, edits, denied, acknowledged, secretVersions, byPebble, inSecrets}
 	for _, l := range s.lanes() {
 		for _, f := range l.faults {
 			wanted = append(wanted, f.name)
@@ -66,6 +66,16 @@ func plantViolations(t *testing.T, s *soak) {
 		_, err := s.api(named(k, namespace, name)).Patch(ctx, name, types.MergePatchType, []byte(body), metav1.PatchOptions{})
 		must(t, err)
 	}
+
+	books, leak := s.fleets[2], named(configMaps, "ledger", "leak")
+	leak.SetLabels(map[string]string{"leak": ""})
+	must(t, s.applyAll(ctx, []object{leak}))
+	leaky, err := books.read(ctx)
+	must(t, err)
+	books.readings = append(books.readings, leaky)
+	must(t, s.checkGrowth(ctx, 0))
+	expect(noGrowth, "ledger: the goroutines went", wait)
+	expect(noGrowth, "the heap went", wait)
 
 	must(t, s.storeCommand(ctx, "delete", "books/accounts", accountOf(0)).Run())
 	doubled := s.storeCommand(ctx, "import", "-")

@@ -14,6 +14,7 @@ import (
 
 	"github.com/pintle-dev/pintle"
 	"github.com/pintle-dev/pintle/internal/admission"
+	"github.com/pintle-dev/pintle/internal/testenv"
 )
 
 // fill posts reviews until n of them are inside the rule, which says so on entered.
@@ -54,6 +55,7 @@ func TestRulesThatComputeAreShedEarly(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	var inside atomic.Int32
 	var over atomic.Bool
+	defer over.Store(true)
 	s := serve(t, admission.Limits{}, func(on pintle.Trigger[corev1.Secret]) {
 		on.Validate("v", func(context.Context, *secretRequest) error {
 			for inside.Add(1); !over.Load(); {
@@ -63,18 +65,26 @@ func TestRulesThatComputeAreShedEarly(t *testing.T) {
 		})
 	})
 	const sent, few = 32, 4
-	codes := make(chan int, sent)
+	var calls sync.WaitGroup
+	var shed atomic.Int32
 	for range sent {
-		go func() { codes <- s.post("/validate", reviewOf("{}")).Code }()
+		calls.Go(func() {
+			if s.post("/validate?timeout=30s", reviewOf("{}")).Code == http.StatusTooManyRequests {
+				shed.Add(1)
+			}
+		})
 	}
-	for range sent - few {
-		if code := <-codes; code != http.StatusTooManyRequests {
-			t.Errorf("got %d with %d in the rule", code, inside.Load())
+	testenv.Eventually(t, func() error {
+		if waiting := sent - inside.Load() - shed.Load(); waiting > 0 {
+			return fmt.Errorf("%d reviews are neither in the rule nor shed", waiting)
 		}
-	}
+		return nil
+	})
 	over.Store(true)
-	for range few {
-		<-codes
+	calls.Wait()
+	// One more gets in whenever a running rule is off the run queue, as while the collector scans it.
+	if n := inside.Load(); n < few || n > 2*few {
+		t.Errorf("%d of %d were let into the rule, want about %d", n, sent, few)
 	}
 }
 

@@ -15,7 +15,7 @@ import (
 func runCommand(g *globals) *cobra.Command {
 	var config runner.Config
 	var cluster clusterFlags
-	var monitorAddress string
+	var monitorAddress, memoryLimit string
 	cmd := &cobra.Command{
 		Use:   "run",
 		Short: "Serve in a cluster",
@@ -30,6 +30,9 @@ func runCommand(g *globals) *cobra.Command {
 			}
 			if config.Limits.MaxReviewBytes < 0 || config.Limits.MaxBytesInFlight < 0 {
 				return badInput(errors.New("--max-review-bytes and --max-bytes-in-flight cannot be negative"))
+			}
+			if err := stayUnder(memoryLimit); err != nil {
+				return badInput(err)
 			}
 			if cluster.kubeconfig != "" || os.Getenv("KUBECONFIG") != "" {
 				if config.REST, err = cluster.load(); err != nil {
@@ -57,6 +60,7 @@ func runCommand(g *globals) *cobra.Command {
 	config.Serving.AddRunFlags(flags)
 	flags.Int64Var(&config.Limits.MaxReviewBytes, "max-review-bytes", admission.DefaultMaxReviewBytes, "refuse a larger review")
 	flags.Int64Var(&config.Limits.MaxBytesInFlight, "max-bytes-in-flight", admission.DefaultMaxBytesInFlight, "how many bytes of large reviews to hold at once")
+	flags.StringVar(&memoryLimit, "memory-limit", "", "the container's memory limit, for the garbage collector to stay under (default none)")
 	flags.BoolVar(&config.Admission.Verify, "verify-patches", false, "apply each patch, and compare the result, before sending it")
 	return cmd
 }

@@ -134,6 +134,33 @@ func TestRestartKeepsDataAndStopLeavesNothing(t *testing.T) {
 	}
 }
 
+func TestSingleRestartsKeepDataAndCompactionForgetsHistory(t *testing.T) {
+	t.Parallel()
+	c, err := Start(t.Context(), Options{NoControllers: true, Progress: os.Stderr, APIServerArgs: []string{"--watch-cache-sizes=configmaps#0"}})
+	must(t, err)
+	defer func() { must(t, c.Stop()) }()
+	const configMaps = "/api/v1/namespaces/default/configmaps"
+	before, err := c.revision(t.Context())
+	must(t, err)
+	past := fmt.Sprint(configMaps, "?resourceVersionMatch=Exact&resourceVersion=", before)
+	expect(t, c.Config, "POST", configMaps, `{"metadata":{"name":"a"}}`, 201)
+	expect(t, c.Config, "GET", past, "", 200)
+	must(t, c.Compact(t.Context()))
+	expect(t, c.Config, "GET", past, "", 410)
+
+	api, etcd := c.api, c.etcd
+	must(t, c.RestartEtcd(t.Context()))
+	if c.api != api || c.etcd == etcd {
+		t.Error("RestartEtcd must replace etcd alone")
+	}
+	etcd = c.etcd
+	must(t, c.RestartAPIServer(t.Context()))
+	if c.api == api || c.etcd != etcd {
+		t.Error("RestartAPIServer must replace the API server alone")
+	}
+	expect(t, c.Config, "GET", configMaps+"/a", "", 200)
+}
+
 func TestKillingTheParentLeavesNothing(t *testing.T) {
 	t.Parallel()
 	tmp := t.TempDir()

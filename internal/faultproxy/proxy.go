@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -33,6 +34,7 @@ type Proxy struct {
 	rules   []*rule
 	watches map[*watch]struct{}
 	failed  int
+	expired atomic.Int64
 }
 
 // A rule is one fault; exactly one group of fields after match is set.

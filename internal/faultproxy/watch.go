@@ -40,6 +40,9 @@ func (p *Proxy) Watches(match Match) int {
 	return p.eachWatch(match, func(*watch) {})
 }
 
+// Expired returns how many watches the API server has ended because their version was too old.
+func (p *Proxy) Expired() int { return int(p.expired.Load()) }
+
 func (p *Proxy) eachWatch(match Match, f func(*watch)) int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -91,8 +94,11 @@ func (w *watch) Read(into []byte) (int, error) {
 			return 0, err
 		}
 		// Both encodings put the event's type first.
-		bookmark := bytes.Contains(event[:min(len(event), 20)], []byte("BOOKMARK"))
-		if !bookmark || w.proxy.find(w.req, func(r *rule) bool { return r.dropBookmarks }) == nil {
+		is := func(kind string) bool { return bytes.Contains(event[:min(len(event), 20)], []byte(kind)) }
+		if is("ERROR") && bytes.Contains(event, []byte("Expired")) {
+			w.proxy.expired.Add(1)
+		}
+		if !is("BOOKMARK") || w.proxy.find(w.req, func(r *rule) bool { return r.dropBookmarks }) == nil {
 			w.unread = event
 		}
 	}

@@ -80,6 +80,11 @@ func (w *worker) valueOf(v corev1.EnvVar, known map[string]string) (string, erro
 			return value, nil
 		}
 	}
+	if field := v.ValueFrom.ResourceFieldRef; field != nil && field.Resource == "limits.memory" && field.Divisor.CmpInt64(1) <= 0 {
+		if limit := w.pod.Spec.Containers[0].Resources.Limits.Memory(); !limit.IsZero() {
+			return fmt.Sprint(limit.Value()), nil
+		}
+	}
 	return "", fmt.Errorf("the stand-in does not support the source of the variable %s", v.Name)
 }
 

@@ -25,6 +25,8 @@ const (
 	healthPort    = 8080
 	memoryRequest = "64Mi"
 	user          = 65532
+
+	memoryVariable = "PINTLE_MEMORY_LIMIT"
 )
 
 func (s *Set) workload(c component) []Object {
@@ -136,6 +138,11 @@ func (s *Set) container(c component) corev1.Container {
 		env["PINTLE_MONITOR_ADDRESS"] = fmt.Sprint("127.0.0.1:", MonitorPort)
 	}
 	maps.Copy(env, s.Options.Env)
+	if _, given := env[memoryVariable]; !given { // a reference follows whoever edits the limit
+		container.Env = append(container.Env, corev1.EnvVar{Name: memoryVariable, ValueFrom: &corev1.EnvVarSource{
+			ResourceFieldRef: &corev1.ResourceFieldSelector{Resource: "limits.memory", Divisor: resource.MustParse("1")},
+		}})
+	}
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		container.Env = append(container.Env, corev1.EnvVar{Name: name, Value: literal(env[name])})
 	}

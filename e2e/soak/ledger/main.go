@@ -4,6 +4,8 @@ package main
 
 import (
 	"context"
+	"runtime"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -21,6 +23,17 @@ func main() {
 				return nil
 			})
 			return err
+		})
+	// The soak's own test asks for a leak, to see that it is found.
+	pintle.When[corev1.ConfigMap](c).WithLabel("leak").On(pintle.Create).
+		Validate("leak", func(context.Context, *pintle.Request[corev1.ConfigMap]) error {
+			for range 64 {
+				go func(held []byte) {
+					time.Sleep(time.Hour)
+					runtime.KeepAlive(held)
+				}(make([]byte, 128<<10))
+			}
+			return nil
 		})
 	app.Main()
 }
