@@ -79,7 +79,7 @@ func plantViolations(t *testing.T, s *soak) {
 
 	must(t, s.storeCommand(ctx, "delete", "books/accounts", accountOf(0)).Run())
 	doubled := s.storeCommand(ctx, "import", "-")
-	doubled.Stdin = strings.NewReader(`{"store": "books/accounts", "key": "other", "json": "[\"x\", \"x\"]"}`)
+	doubled.Stdin = strings.NewReader(`{"apiVersion": "store.pintle.dev/v1", "kind": "Entry", "store": "books/accounts", "key": "other", "json": "[\"x\", \"x\"]"}`)
 	must(t, doubled.Run())
 	must(t, s.checkLedger(ctx))
 	expect(noLostWrite, "is not in the store", wait)
