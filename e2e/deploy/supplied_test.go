@@ -49,11 +49,13 @@ func issue(t *testing.T, name string, usage x509.ExtKeyUsage) (dir string) {
 // presentCertificate returns the flag that makes the API server show the certificate in dir to suppliedService.
 func presentCertificate(t *testing.T, dir string) string {
 	kubeconfig, admission := filepath.Join(dir, "kubeconfig"), filepath.Join(dir, "admission.yaml")
-	check(t, os.WriteFile(kubeconfig, fmt.Appendf(nil, "{apiVersion: v1, kind: Config, users: [{name: %q, user: {client-certificate: %q, client-key: %q}}]}",
+	check(t, os.WriteFile(kubeconfig, fmt.Appendf(nil, "apiVersion: v1\nkind: Config\nusers: [{name: %q, user: {client-certificate: %q, client-key: %q}}]",
 		suppliedService+":8443", filepath.Join(dir, "tls.crt"), filepath.Join(dir, "tls.key")), 0o600))
-	check(t, os.WriteFile(admission, fmt.Appendf(nil, `{apiVersion: apiserver.config.k8s.io/v1, kind: AdmissionConfiguration, plugins: [
-  {name: MutatingAdmissionWebhook, configuration: {apiVersion: apiserver.config.k8s.io/v1, kind: WebhookAdmissionConfiguration, kubeConfigFile: %[1]q}},
-  {name: ValidatingAdmissionWebhook, configuration: {apiVersion: apiserver.config.k8s.io/v1, kind: WebhookAdmissionConfiguration, kubeConfigFile: %[1]q}}]}`, kubeconfig), 0o600))
+	check(t, os.WriteFile(admission, fmt.Appendf(nil, `apiVersion: apiserver.config.k8s.io/v1
+kind: AdmissionConfiguration
+plugins:
+- {name: MutatingAdmissionWebhook, configuration: {apiVersion: apiserver.config.k8s.io/v1, kind: WebhookAdmissionConfiguration, kubeConfigFile: %[1]q}}
+- {name: ValidatingAdmissionWebhook, configuration: {apiVersion: apiserver.config.k8s.io/v1, kind: WebhookAdmissionConfiguration, kubeConfigFile: %[1]q}}`, kubeconfig), 0o600))
 	return "--admission-control-config-file=" + admission
 }
 
