@@ -58,6 +58,7 @@ func For(e *env.Env) (*Client, error) {
 		}
 		config := dynamic.ConfigFor(e.REST)
 		config.ContentType, config.AcceptContentTypes = "application/json", "application/json"
+		config.Wrap(SendOnce)
 		client, err := rest.UnversionedRESTClientFor(config)
 		return &Client{rest: client, informers: informers}, err
 	})

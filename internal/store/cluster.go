@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/pintle-dev/pintle/informer"
+	"github.com/pintle-dev/pintle/internal/kube"
 	"github.com/pintle-dev/pintle/internal/typed"
 )
 
@@ -29,6 +30,7 @@ func InCluster(config *rest.Config, namespace, app string, o Options) (*Client, 
 	direct.ContentType, direct.AcceptContentTypes = runtime.ContentTypeProtobuf, ""
 	direct.QPS, direct.RateLimiter = -1, nil             // the API server's own fairness applies
 	direct.WarningHandlerWithContext = rest.NoWarnings{} // another party's warning can quote the value
+	direct.Wrap(kube.SendOnce)
 	api, err := typed.New(direct)
 	if err != nil {
 		return nil, err
