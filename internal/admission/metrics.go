@@ -73,7 +73,7 @@ type serverMetrics struct {
 
 func newServerMetrics(registerer prometheus.Registerer) serverMetrics {
 	f := promauto.With(registerer)
-	return serverMetrics{
+	m := serverMetrics{
 		duration: f.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "pintle_admission_duration_seconds", Help: "Time to read, judge and answer a review.", Buckets: latencyBuckets,
 		}, []string{"phase"}),
@@ -87,4 +87,8 @@ func newServerMetrics(registerer prometheus.Registerer) serverMetrics {
 			Name: "pintle_admission_bytes_in_flight", Help: "Bytes of the reviews that are being judged.",
 		}),
 	}
+	for _, phase := range []decl.Phase{decl.Mutate, decl.Validate} {
+		m.duration.WithLabelValues(string(phase)) // so that a rate counts the first reviews
+	}
+	return m
 }
