@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"sync/atomic"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -141,23 +142,26 @@ func TestAClusterThatIsRestoredFromABackupIsFollowedBack(t *testing.T) {
 	l.configMaps = testenv.ClientFor(t, plane.Config).CoreV1().ConfigMaps(l.ns)
 	l.c = l.app.Capability("lab", pintle.Namespaces(l.ns))
 	secrets, children := pintle.Reads[corev1.Secret](l.c), pintle.Owns[corev1.ConfigMap](l.c)
+	var backedUp atomic.Bool
 	pintle.When[corev1.ConfigMap](l.c).WithLabel("source").Reconcile("r", func(ctx context.Context, r *pintle.Run[corev1.ConfigMap]) error {
+		if l.ran("r"); !backedUp.Load() {
+			return nil
+		}
 		s, err := secrets.Get(ctx, l.ns, "s")
 		if err == nil {
 			_, err = children.Apply(ctx, r, configMap("copy", r.Object.Data["v"]+" "+string(s.Data["v"])))
 		}
 		return err
 	}, quickRetries)
-	start := func() { l.Cluster = pintletest.Start(t, l.app, pintletest.On(plane.Config)) }
 	set := func(value string) {
 		l.must(l.Apply(t, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "s"}, StringData: map[string]string{"v": value}}))
 		l.put(configMap("source", value, "source"))
 	}
 
-	// The backup is from before the first run, so only the app can bring the copy back.
-	l.Cluster = pintletest.Start(t, pintle.New("idle"), pintletest.On(plane.Config))
+	// The backup lacks the copy, so only the app can bring it back. It has the app's Lease, so the term can go on.
+	l.Cluster = pintletest.Start(t, l.app, pintletest.On(plane.Config))
 	set("old")
-	l.Stop()
+	l.awaitRuns("r", 1)
 	plane.Suspend()
 	data, err := filepath.Glob(filepath.Join(dir, "*", "etcd-data"))
 	if err != nil || len(data) != 1 {
@@ -166,7 +170,7 @@ func TestAClusterThatIsRestoredFromABackupIsFollowedBack(t *testing.T) {
 	backup := filepath.Join(t.TempDir(), "backup")
 	l.must(errors.Join(os.CopyFS(backup, os.DirFS(data[0])), plane.Resume(t.Context())))
 
-	start()
+	backedUp.Store(true)
 	for i := range 300 { // far more revisions than a restarted cluster soon makes
 		l.put(configMap("noise", strconv.Itoa(i)))
 	}
