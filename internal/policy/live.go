@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -192,7 +193,8 @@ func (r *running) followModes(ctx context.Context) error {
 			}
 		}
 		data, _ := json.Marshal(c.Data) // a map of strings always encodes
-		version := string(data)
+		later := c.checkFormat()
+		version := fmt.Sprint(string(data), later)
 		if inForce == nil {
 			inForce = new(c.Metadata.Annotations[lastGoodAnnotation])
 		}
@@ -207,7 +209,7 @@ func (r *running) followModes(ctx context.Context) error {
 		}
 		// Revisions with different rules can disagree about a setting, so each says so only once.
 		_, hasNote := c.Metadata.Annotations[lastGoodAnnotation]
-		if len(items) == 0 || noted != nil && hasNote {
+		if len(items) == 0 || later != nil || noted != nil && hasNote {
 			return nil
 		}
 		err := r.note(ctx, &c, *inForce)

@@ -14,6 +14,7 @@ import (
 	"github.com/pintle-dev/pintle/internal/admission"
 	"github.com/pintle-dev/pintle/internal/codec"
 	"github.com/pintle-dev/pintle/internal/decl"
+	"github.com/pintle-dev/pintle/internal/stored"
 )
 
 // Policy implements admission.Policy. It is safe for concurrent use.
@@ -137,7 +138,12 @@ type configMap struct {
 	Data map[string]string `json:"data"`
 }
 
+func (c *configMap) checkFormat() error { return stored.CheckAnnotation("it", c.Metadata.Annotations) }
+
 func (c *configMap) parse(app *decl.App, source string) (layer, error) {
+	if err := c.checkFormat(); err != nil {
+		return layer{}, err
+	}
 	for _, key := range slices.Sorted(maps.Keys(c.Data)) {
 		if key != modesKey {
 			return layer{}, fmt.Errorf("it has the key %q, and the only one is %q", key, modesKey)

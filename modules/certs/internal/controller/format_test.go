@@ -1,0 +1,66 @@
+package controller
+
+import (
+	"crypto/x509"
+	"strings"
+	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/pintle-dev/pintle/internal/stored/fixture"
+	"github.com/pintle-dev/pintle/modules/certs/internal/api"
+	"github.com/pintle-dev/pintle/modules/certs/internal/http01"
+	"github.com/pintle-dev/pintle/modules/certs/internal/pki"
+)
+
+func made[T any](value T, err error) func(*testing.T) T {
+	return func(t *testing.T) T {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+		return value
+	}
+}
+
+// An issuance that is under way during an upgrade is found by these names, and by nothing else.
+func TestAStoredIssuanceIsFoundAgain(t *testing.T) {
+	meta := metav1.ObjectMeta{Namespace: "shop", Name: "web", UID: "7f1b3c1e-0000-4000-8000-000000000001"}
+	run := &certificateRun{status: &api.CertificateStatus{Revision: 2}}
+	run.Certificate = &api.Certificate{ObjectMeta: meta}
+	request := &api.CertificateRequest{ObjectMeta: meta}
+	request.Annotations = map[string]string{replacesKey: "aYhba4dGQEHhs3uEe6CuLN4ByNQ.AIdlQyE"}
+	order := func(request *api.CertificateRequest) *api.Order {
+		return made(orderFor(request, &x509.CertificateRequest{DNSNames: []string{"a.test"}}, &api.ACME{}))(t)
+	}
+	challenge := &api.Challenge{ObjectMeta: meta}
+	challenge.Spec.Solver.HTTP01 = &api.HTTP01{}
+	type issuance struct {
+		RequestAnnotations                             map[string]string
+		KeySecret, LongRequest, Order, Solver, Cleanup string
+	}
+	stored := fixture.Same(t, "issuance-format-1.json", issuance{
+		request.Annotations, run.keySecretName(), childName(strings.Repeat("a", 253), "3"), order(request).Name,
+		http01.Objects{Challenge: challenge}.Service(false).Name, finalizer,
+	})
+	want := request.Annotations[replacesKey]
+	if request.Annotations = stored.RequestAnnotations; order(request).Spec.Replaces != want {
+		t.Errorf("the order replaces %q, want %q", order(request).Spec.Replaces, want)
+	}
+}
+
+// Another digest would be taken for a new CA, or for a new account key.
+func TestAStoredIssuerStatusMatchesItsKeys(t *testing.T) {
+	type issuer struct{ Certificate, Key, SigningCA, AccountKeyHash string }
+	stored := fixture.Open(t, "issuer-format-1.json", func() issuer {
+		key := made(pki.NewKey(api.PrivateKey{Algorithm: api.ECDSA}))(t)
+		certificate := made(pki.SelfSign(pki.Template(&api.RequestSpec{IsCA: true}, &x509.CertificateRequest{DNSNames: []string{"ca.test"}, PublicKey: key.Public()}, time.Now()), key))(t)
+		encoded := made(pki.EncodeKey(key, "PKCS8"))(t)
+		return issuer{string(certificate), string(encoded), fingerprint(made(pki.ParsePair(certificate, encoded))(t)), keyHash(key)}
+	})
+	pair := made(pki.ParsePair([]byte(stored.Certificate), []byte(stored.Key)))(t)
+	if fingerprint(pair) != stored.SigningCA || keyHash(pair.Key) != stored.AccountKeyHash {
+		t.Errorf("got %q and %q", fingerprint(pair), keyHash(pair.Key))
+	}
+}
