@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
@@ -125,6 +126,10 @@ func TestStoredMarksAreRecognisedAtNoWrite(t *testing.T) {
 	pintletest.WaitUntilGone[Widget](t, l.Cluster, l.ns, "w")
 	if l.count("finalize") == 0 {
 		t.Error("the owner went without its clean-up")
+	}
+	// The names are fixed, so a repeat of the test needs them free, and the garbage collector may not know Widgets yet.
+	if err := l.Client.CoreV1().Secrets(l.ns).Delete(t.Context(), "kept", metav1.DeleteOptions{}); !apierrors.IsNotFound(err) {
+		l.must(err)
 	}
 }
 
