@@ -8,6 +8,7 @@ package pack
 import (
 	"slices"
 	"sync"
+	"weak"
 
 	"github.com/klauspost/compress/s2"
 )
@@ -68,7 +69,17 @@ func (b Blob) Read(f func([]byte) error) error {
 
 // Packer compresses the objects of one kind. The zero value is ready to use.
 // It is not safe for concurrent use; the blobs that it returns are.
-type Packer struct{ root *Blob }
+type Packer struct {
+	root *Blob
+	// last is weak, so that an idle Packer holds no table.
+	last weak.Pointer[dictionary]
+}
+
+// dictionary is a base that is ready to encode against. Making one takes a table of 32 KB.
+type dictionary struct {
+	*s2.Dict
+	base *Blob
+}
 
 // Family is a group of objects that are likely to be alike.
 type Family struct{ base *Blob }
@@ -88,17 +99,17 @@ func (p *Packer) Pack(f *Family, data []byte, neighbour *Blob) Blob {
 		f.base = p.root
 		return *p.root
 	case f.base == nil:
-		f.base = new(against(p.root, data))
+		f.base = new(p.against(p.root, data))
 		return *f.base
 	}
-	blob := against(f.base, data)
+	blob := p.against(f.base, data)
 	if neighbour != nil && blob.Size() > len(data)/6 {
 		_ = neighbour.Read(func(content []byte) error {
 			if !fitsDictionary(content) {
 				return nil
 			}
-			if closer := difference(content, data); 2*len(closer) < blob.Size() {
-				f.base = new(against(p.root, content))
+			if closer := difference(s2.MakeDict(content, nil), data); 2*len(closer) < blob.Size() {
+				f.base = new(p.against(p.root, content))
 				blob = Blob{base: f.base, data: closer}
 			}
 			return nil
@@ -111,17 +122,24 @@ func fitsDictionary(data []byte) bool {
 	return len(data) >= s2.MinDictSize && len(data) <= s2.MaxDictSize
 }
 
-func against(base *Blob, data []byte) Blob {
-	blob := Blob{base: base}
-	if base.Read(func(content []byte) error { blob.data = difference(content, data); return nil }) != nil {
-		return Plain(data)
+func (p *Packer) against(base *Blob, data []byte) Blob {
+	d := p.last.Value()
+	if d == nil || d.base != base {
+		d = &dictionary{base: base}
+		if base.Read(func(content []byte) error {
+			d.Dict = s2.MakeDict(append(make([]byte, 0, len(content)+16), content...), nil)
+			return nil
+		}) != nil {
+			return Plain(data)
+		}
+		p.last = weak.Make(d)
 	}
-	return blob
+	return Blob{base: base, data: difference(d.Dict, data)}
 }
 
-func difference(base, data []byte) []byte {
+func difference(base *s2.Dict, data []byte) []byte {
 	buf := buffers.Get().(*[]byte)
 	defer buffers.Put(buf)
-	*buf = s2.MakeDict(base, nil).Encode(*buf, data)
+	*buf = base.Encode(*buf, data)
 	return join(compressed, *buf)
 }
