@@ -30,7 +30,7 @@ func each(n int, do func(i int) error) error {
 }
 
 type result struct {
-	seconds, cpu, peakMB, vaultCalls, writes, restartWrites, restartCalls float64
+	seconds, cpu, peakMB, vaultCalls, writes, restartWrites, restartCalls, slowestRepair float64
 }
 
 // Measure gives each contender a new control plane in each round, with the ExternalSecrets already in it.
@@ -86,6 +86,7 @@ func Measure(ctx context.Context, lab *harness.Lab, count, rounds int) (*harness
 	out.Figure("vault_calls", "requests in Vault's audit log", ours[3]...)
 	out.Figure("writes_per_secret", "API writes, by the server's metrics", harness.SeriesOf(results[1], func(r result) float64 { return r.writes / float64(count) })...)
 	out.Figure("restart_writes", "API writes after a restart", ours[5]...)
+	out.Figure("slowest_repair_seconds", "from an edit or a deletion of a Secret until it is right, after the restart", harness.SeriesOf(results[1], func(r result) float64 { return r.slowestRepair })...)
 	out.Figure("peak_rss_mb", "the suite's peak RSS, in the first sync or the restart", ours[2]...)
 	return &out, nil
 }
@@ -127,6 +128,9 @@ func (s *site) runSuite(ctx context.Context, lab *harness.Lab, suite string) (r 
 		return r, err
 	}
 	defer process.Stop()
+	if r.slowestRepair, err = s.slowestRepair(ctx); err != nil {
+		return r, process.Blame(err)
+	}
 	second, err := process.Usage()
 	r.cpu, r.peakMB, r.restartWrites, r.restartCalls = first.CPU.Seconds(), max(first.PeakMB(), second.PeakMB()), again.writes, again.vaultCalls
 	lab.Logf("peak RSS: %.1f MB in the first sync, %.1f MB in the restart", first.PeakMB(), second.PeakMB())

@@ -126,16 +126,16 @@ func (k *controller) sweep(ctx context.Context) error {
 }
 
 // ended gives up what a run held, unless it is to be woken. If the store was unavailable, the object waits for it.
-func (s *sources) ended(id types.UID, m *record, wake func(), err error) {
+func (s *sources) ended(m *record, wake func(), err error) {
 	if errors.Is(err, errQueued) {
 		return
 	}
 	s.memory.endErrand(m)
-	s.gate.Leave(id)
+	s.gate.Leave(m.uid)
 	if errors.Is(err, provider.ErrTemporary) {
-		s.outages.Join(id, s.lane(), wake)
+		s.outages.Join(m.uid, s.lane(), wake)
 	} else {
-		s.outages.Leave(id, err == nil && s.asked)
+		s.outages.Leave(m.uid, err == nil && s.asked)
 	}
 }
 

@@ -40,7 +40,7 @@ func (k *controller) syncExternal(ctx context.Context, r *pintle.Run[api.Externa
 	spec, problems := k.pool.External(o.Spec)
 	e := &external{sources: k.sourcesIn(o.Namespace), run: r, spec: spec, status: &o.Status, record: k.memory.of(o.UID), version: api.SyncedVersion(&o.ObjectMeta)}
 	err := problems.Err()
-	defer func() { e.ended(o.UID, e.record, r.Waker(), err) }()
+	defer func() { e.ended(e.record, r.Waker(), err) }()
 	if err == nil {
 		e.addExternal(ctx, spec)
 	} else {
@@ -58,7 +58,7 @@ func (k *controller) syncExternal(ctx context.Context, r *pintle.Run[api.Externa
 		outcome = failed(ctx, r, e.status, e.record, e.noun()+"SyncedError", "UpdateFailed", err)
 	}
 	k.memory.measure(e.record, func(m *measures) {
-		m.namespace, m.name, m.ready = o.Namespace, o.Name, e.status.Ready().Status
+		m.namespace, m.name, m.ready = copyOf(o.Namespace), copyOf(o.Name), copyOf(e.status.Ready().Status)
 		if e.asked || outcome != nil {
 			m.calls, m.took = m.calls+1, time.Since(cmp.Or(e.began, start))
 		}
@@ -113,7 +113,7 @@ func (e *external) reconcile(ctx context.Context) error {
 		return nil // the store's first status wakes it
 	}
 	urgent := (why == first || why == edited || why == damaged) && e.record.failures == 0
-	if !e.gate.Enter(e.run.Object.UID, e.lane(), urgent, e.run.Waker()) {
+	if !e.gate.Enter(e.record.uid, e.lane(), urgent, e.run.Waker()) {
 		return errQueued
 	}
 	pintle.Logger(ctx).Debug("syncing", "because", string(why))

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"strings"
 	"sync"
 	"time"
 
@@ -10,7 +11,9 @@ import (
 )
 
 // record is what one object's runs hand on. Losing it costs a read of the target, and no write.
+// Its texts are copies, since one that was decoded keeps a kilobyte of its neighbours in memory.
 type record struct {
+	uid     types.UID
 	pushing sync.Mutex // the two reconcilers of PushSecrets can overlap when the policy changes
 
 	failures int
@@ -39,6 +42,8 @@ type measures struct {
 	due             time.Time
 }
 
+func copyOf[T ~string](text T) T { return T(strings.Clone(string(text))) }
+
 func (m *record) backOff() time.Duration {
 	m.failures++
 	return wait.Jitter(min(time.Second<<min(m.failures-1, 9), 7*time.Minute), 0.1)
@@ -62,7 +67,8 @@ func (all *memory) of(uid types.UID) *record {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	if all.records[uid] == nil {
-		all.records[uid] = &record{}
+		uid = copyOf(uid)
+		all.records[uid] = &record{uid: uid}
 	}
 	return all.records[uid]
 }

@@ -43,7 +43,7 @@ func (k *controller) push(ctx context.Context, r *pintle.Run[api.PushSecret]) er
 	spec, problems := k.pool.Push(o.Spec)
 	p := &pusher{sources: k.sourcesIn(o.Namespace), run: r, spec: spec, status: &o.Status, stores: map[api.StoreRef]map[string]string{}}
 	err := problems.Err()
-	defer func() { p.ended(o.UID, m, r.Waker(), err) }()
+	defer func() { p.ended(m, r.Waker(), err) }()
 	if err == nil {
 		err = p.reconcile(ctx, m)
 	}
@@ -78,7 +78,7 @@ func (p *pusher) reconcile(ctx context.Context, m *record) error {
 		if err := cmp.Or(p.broken, p.notReady); err != nil || p.pending {
 			return err
 		}
-		if !p.gate.Enter(o.UID, p.lane(), changed && m.failures == 0, p.run.Waker()) {
+		if !p.gate.Enter(m.uid, p.lane(), changed && m.failures == 0, p.run.Waker()) {
 			return errQueued
 		}
 		p.asked = true

@@ -55,7 +55,7 @@ func (s *sources) open(ctx context.Context, store *stores.Store) *stores.Session
 		s.fail(fmt.Errorf("the %s: %w", store, err))
 		return nil
 	}
-	s.versions, s.lanes = append(s.versions, session.Version), append(s.lanes, string(store.UID))
+	s.versions, s.lanes = append(s.versions, session.Version), append(s.lanes, copyOf(string(store.UID)))
 	return session
 }
 

@@ -126,7 +126,11 @@ func (t *target) describe(o *object, keys []string) knownTarget {
 	if t.generic || !t.Spec.Merges() || len(keys) == 0 {
 		keys = nil
 	}
-	return knownTarget{uid: o.GetUID(), version: o.GetResourceVersion(), digest: t.DigestOf(o, keys), keys: keys}
+	known := knownTarget{uid: copyOf(o.GetUID()), version: copyOf(o.GetResourceVersion()), digest: t.DigestOf(o, keys)}
+	for _, key := range keys {
+		known.keys = append(known.keys, copyOf(key))
+	}
+	return known
 }
 
 func (t *target) write(ctx context.Context, content *render.Result, exists bool) error {
