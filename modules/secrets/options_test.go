@@ -75,4 +75,13 @@ func TestTheOperatorsChoices(t *testing.T) {
 		t.Error("a store of another class was checked")
 	}
 	l.gone("Secret", "default")
+
+	for _, name := range []string{"default", "blue"} {
+		l.patch("ExternalSecret", name, "metadata: {finalizers: [externalsecrets.external-secrets.io/externalsecret-cleanup]}")
+		l.remove("ExternalSecret", name)
+	}
+	l.gone("ExternalSecret", "blue")
+	waitFor(l, "ExternalSecret", "default", func(o *api.Object) bool { return len(o.Finalizers) == 1 })
+	l.remove("SecretStore", "default")
+	l.gone("ExternalSecret", "default")
 }

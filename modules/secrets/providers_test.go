@@ -153,6 +153,24 @@ func TestVaultSpendsATokenOfFewUses(t *testing.T) {
 	}
 }
 
+func TestVaultFollowsAStandbyOnce(t *testing.T) {
+	t.Parallel()
+	vaultPost(t, "secret/data/standby", `{"data":{"v":"1"}}`)
+	standby, active := newTap(t), vaultURL(t)
+	client := open(t, vault.New(vault.Options{}), credentials("root"), `{"server":%q,"path":"secret","auth":{"tokenSecretRef":%s}}`, standby.URL, authRef)
+	for _, to := range []string{active, standby.URL} {
+		standby.inject(func(w http.ResponseWriter, r *http.Request) {
+			http.Redirect(w, r, to+r.URL.Path, http.StatusTemporaryRedirect)
+		})
+		if _, err := client.Read(t.Context(), provider.Ref{Key: "standby"}); (err == nil) != (to == active) {
+			t.Errorf("sent on to %s: got %v", to, err)
+		}
+	}
+	if n := standby.count("/"); n != 3 {
+		t.Errorf("the standby got %d calls", n)
+	}
+}
+
 func TestWebhookConforms(t *testing.T) {
 	endpoint := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		secret, property := providertest.Seed()[r.FormValue("key")], r.FormValue("property")
@@ -221,6 +239,21 @@ func TestKubernetesConforms(t *testing.T) {
 	client := open(t, s.Provider, s.Resolver, "%s", s.Config)
 	testenv.Eventually(t, func() error { _, err := client.Read(t.Context(), provider.Ref{Key: "db"}); return err })
 	providertest.Run(t, s)
+
+	token, err := account.Token(t.Context(), nil, 0)
+	must(t, err)
+	host, ca := testenv.Config(t).Host, toJSON(clusterCA(t))
+	for access, credential := range map[string]string{
+		fmt.Sprintf(`"server":{"url":%q,"caBundle":%s},"auth":{"token":{"bearerToken":%s}}`, host, ca, authRef): token,
+		`"authRef":` + authRef: fmt.Sprintf("current-context: c\ncontexts: [{name: c, context: {cluster: c, user: u}}]\n"+
+			"clusters: [{name: c, cluster: {server: %q, certificate-authority-data: %s}}]\nusers: [{name: u, user: {token: %q}}]", host, ca, token),
+	} {
+		secret, err := open(t, s.Provider, credentials(credential), `{"remoteNamespace":%q,%s}`, ns, access).Read(t.Context(), provider.Ref{Key: "db"})
+		must(t, err)
+		if got, err := secret.Value("user"); string(got) != "app" {
+			t.Errorf("got %q, %v", got, err)
+		}
+	}
 }
 
 func TestAKubeconfigMayHoldOnlyInlineCredentials(t *testing.T) {

@@ -192,12 +192,16 @@ func authorNeedsRights(l *lab) {
 func withoutAdmission(l *lab) (check func()) {
 	l.fakeStore("db", `{"a":"1"}`)
 	l.external("token", extractDB+", target: {template: {type: kubernetes.io/service-account-token}}")
+	l.apply("Secret", "bootstrap", "type: bootstrap.kubernetes.io/token")
+	l.external("bootstrap", extractDB+", target: {creationPolicy: Merge}")
 	l.external("interval", extractDB+", refreshInterval: 1d")
 	l.external("kind", extractDB+", target: {manifest: {apiVersion: v1, kind: Pod}}")
 	l.apply("SecretStore", "across", "spec: {provider: {vault: {server: 'http://127.0.0.1:1', auth: {tokenSecretRef: {name: a, key: a, namespace: default}}}}}")
 	return func() {
 		l.says("ExternalSecret", "token", "grants access to the cluster")
 		l.gone("Secret", "token")
+		l.says("ExternalSecret", "bootstrap", "grants access to the cluster")
+		l.holds("bootstrap")
 		l.says("ExternalSecret", "interval", "spec.refreshInterval")
 		l.says("ExternalSecret", "kind", "not among the target kinds")
 		l.says("SecretStore", "across", "another namespace")
