@@ -107,13 +107,20 @@ func (s *soak) admitting(ctx context.Context) error {
 // converge waits past the limit, to say by how much it was missed.
 func (s *soak) converge(ctx context.Context, since time.Time) error {
 	var obstacle error
+	missed, told := false, since
 	err := retry(ctx, s.convergeWithin+patience, func() error {
 		err := s.settled(ctx)
-		if err != nil {
-			obstacle = err
-			if time.Since(since) > s.convergeWithin && len(s.record.found(convergence)) == 0 {
-				s.record.fail(convergence, "after %s: %v", s.convergeWithin, err)
-			}
+		if err == nil || ctx.Err() != nil {
+			return err
+		}
+		if obstacle = err; time.Since(told) > 15*time.Second {
+			told = time.Now()
+			s.logf("waiting for %v", err)
+		}
+		if !missed && time.Since(since) > s.convergeWithin {
+			missed = true
+			s.record.fail(convergence, "after %s: %v", s.convergeWithin, err)
+			s.saveObjects(ctx)
 		}
 		return err
 	})

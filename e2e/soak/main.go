@@ -15,6 +15,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/signal"
+	"syscall"
 	"time"
 )
 
@@ -48,7 +49,7 @@ func main() {
 	if o.seed == 0 {
 		o.seed = 1 + rand.Uint64N(1e6)
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := run(ctx, o)
 	if stop(); err != nil {
 		fmt.Fprintln(os.Stderr, "soak:", err)

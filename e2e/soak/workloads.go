@@ -12,6 +12,8 @@ var (
 	webApps         = kind{"example.com/v1", "WebApp"}
 	externalSecrets = kind{"external-secrets.io/v1", "ExternalSecret"}
 	certificates    = kind{"cert-manager.io/v1", "Certificate"}
+	issuers         = kind{"cert-manager.io/v1", "Issuer"}
+	secretStores    = kind{"external-secrets.io/v1", "SecretStore"}
 	requests        = kind{"cert-manager.io/v1", "CertificateRequest"}
 	orders          = kind{"acme.cert-manager.io/v1", "Order"}
 	challenges      = kind{"acme.cert-manager.io/v1", "Challenge"}
