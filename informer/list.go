@@ -25,6 +25,10 @@ type listing struct {
 func (l *listing) inProgress() bool { return l != nil && !l.done }
 
 func (w *watcher) putListed(list *listing, o *wire.Object) {
+	// Whoever hears of this object and reads it must not be told that its kind does not exist.
+	if w.currentState() == NotServed {
+		w.setState(Syncing, errServedAgain)
+	}
 	item := w.put(o)
 	if list.seen != nil {
 		list.seen[item] = struct{}{}

@@ -14,7 +14,7 @@ type State string
 
 // The states of a cache.
 const (
-	// Syncing is the state until the first list is complete. Reads wait.
+	// Syncing is the state until the first list is complete, also the first after NotServed. Reads wait.
 	Syncing State = "Syncing"
 	// Ready means that the cache is complete and its watch is open.
 	Ready State = "Ready"

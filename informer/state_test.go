@@ -167,8 +167,12 @@ func TestObjectsLeaveWhenTheirKindIsNoLongerServed(t *testing.T) {
 	undo := w.proxy.Fail(anyWatch, http.StatusNotFound, -1)
 	w.proxy.Cut(anyWatch)
 	r.expect("LeftScope a")
+	defer w.proxy.DropBookmarks(anyWatch)() // so that the list is still under way
 	undo()
 	r.expect("Added a")
+	if status := inf.Status(); status.State == informer.NotServed {
+		t.Errorf("a handler that reads the object that it was told of gets: %v", status.Err)
+	}
 }
 
 func TestOnlyReadyAnswersNotFound(t *testing.T) {

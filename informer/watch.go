@@ -28,9 +28,10 @@ const (
 )
 
 var (
-	errSilent     = errors.New("the watch went silent")
-	errListNoEnd  = errors.New("the streaming list did not end")
-	errEndedEarly = errors.New("the server keeps ending the watch at once")
+	errSilent      = errors.New("the watch went silent")
+	errListNoEnd   = errors.New("the streaming list did not end")
+	errServedAgain = errors.New("the kind is served now, and is being listed")
+	errEndedEarly  = errors.New("the server keeps ending the watch at once")
 )
 
 // A watcher is the goroutine that feeds a stream, and its private state.
