@@ -119,7 +119,9 @@ func (c *Client) do(ctx context.Context, request *rest.Request, r Ref) ([]byte, 
 	case err == nil:
 		SecretsOf(ctx).sawJSON(r, body)
 		return body, nil
-	case !answered || !apierrors.IsNotFound(err):
+	case !answered:
+		return nil, unansweredError{err}
+	case !apierrors.IsNotFound(err):
 		return nil, err
 	case apierrors.IsUnexpectedServerError(err) || status.ErrStatus.Details == nil || status.ErrStatus.Details.Name == "":
 		c.discovered.Delete(r.Resource.GVK())

@@ -156,7 +156,7 @@ func (r *reconciler) schedule(run *Run, res result) {
 		if r.queue.Failures(run.key) == 0 {
 			priority = queue.Changed
 		}
-		r.queue.Retry(run.key, priority)
+		r.retry(run.key, priority, res.err)
 		return
 	}
 	r.queue.Forget(run.key)

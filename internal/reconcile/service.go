@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/pintle-dev/pintle/informer"
 	"github.com/pintle-dev/pintle/internal/codec"
@@ -87,6 +88,16 @@ func (t *term) work(ctx context.Context, process func(context.Context, key)) {
 		})
 	}
 	workers.Wait()
+}
+
+// outageRetry is the longest backoff after the API server's own trouble, whose end nothing announces.
+const outageRetry = 30 * time.Second
+
+// retry asks for a run after a failure.
+func (t *term) retry(k key, priority queue.Priority, err error) {
+	if t.queue.Retry(k, priority); kube.IsOutage(err) {
+		t.queue.AddAfter(k, priority, max(t.Backoff.Initial, wait.Jitter(outageRetry*2/3, 0.5)))
+	}
 }
 
 // overdueGrace is the time that a handler has to return once its context has ended.

@@ -88,7 +88,7 @@ func (w *watcher) process(ctx context.Context, k key) {
 	w.whenReturned(returned, func() {
 		defer w.queue.Done(k)
 		if err != nil {
-			w.queue.Retry(k, queue.Changed)
+			w.retry(k, queue.Changed, err)
 			return
 		}
 		w.queue.Forget(k)

@@ -67,11 +67,11 @@ func Register(app *pintle.App, cfg config.Config) error {
 	pintle.When[api.Order](c).Reconcile("orders", unlessYielding(m, m.order), pintle.OwnStatus(), pintle.Workers(workers))
 	pintle.When[api.Issuer](c).Reconcile("issuers", unlessYielding(m, func(ctx context.Context, r *pintle.Run[api.Issuer]) error {
 		return m.issuer(ctx, r.Object, r.RequeueAfter)
-	}), pintle.OwnStatus(), pintle.Backoff(time.Second, 5*time.Minute))
+	}), pintle.OwnStatus(), pintle.Backoff(time.Second, 30*time.Second))
 	if !m.Confined() {
 		pintle.When[api.ClusterIssuer](c).Reconcile("cluster-issuers", unlessYielding(m, func(ctx context.Context, r *pintle.Run[api.ClusterIssuer]) error {
 			return m.issuer(ctx, (*api.Issuer)(r.Object), r.RequeueAfter)
-		}), pintle.OwnStatus(), pintle.Backoff(time.Second, 5*time.Minute))
+		}), pintle.OwnStatus(), pintle.Backoff(time.Second, 30*time.Second))
 	}
 	m.declareShims(c)
 	m.declareObservers(c)

@@ -56,6 +56,9 @@ func (k *controller) syncExternal(ctx context.Context, r *pintle.Run[api.Externa
 	var outcome error
 	if err != nil && !errors.Is(err, errQueued) {
 		outcome = failed(ctx, r, e.status, e.record, e.noun()+"SyncedError", "UpdateFailed", err)
+		if isClusterTrouble(err) && !spec.Generates() { // each attempt of a generator may take out a lease
+			r.RequeueAfter(troubleRetry())
+		}
 	}
 	k.memory.measure(e.record, func(m *measures) {
 		m.namespace, m.name, m.ready = copyOf(o.Namespace), copyOf(o.Name), copyOf(e.status.Ready().Status)

@@ -262,5 +262,9 @@ func (t *target) explain(err error) error {
 			details = append(details, phrase)
 		}
 	}
-	return fmt.Errorf("the API server refused the %s: %s", t, strings.Join(slices.Compact(details), ", "))
+	explained := fmt.Errorf("the API server refused the %s: %s", t, strings.Join(slices.Compact(details), ", "))
+	if isClusterTrouble(err) {
+		return clusterTrouble{explained}
+	}
+	return explained
 }
