@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"os"
 	"slices"
@@ -22,11 +23,13 @@ func must(t *testing.T, err error) {
 	}
 }
 
+var seed = flag.Uint64("seed", 1, "the seed of the short soak")
+
 // The time allowed to converge is generous here: the command holds the apps to a minute.
 func TestShortSoak(t *testing.T) {
 	testenv.Tool(t, "vault")
 	testenv.Tool(t, "knotd")
-	s, err := newSoak(t.Context(), options{seed: 1, hold: 3 * time.Second, convergeWithin: patience, lease: 8 * time.Second, population: 4, progress: t.Output()})
+	s, err := newSoak(t.Context(), options{seed: *seed, hold: 3 * time.Second, convergeWithin: patience, lease: 8 * time.Second, population: 4, progress: t.Output()})
 	must(t, err)
 	defer s.close()
 	err = s.run(t.Context())
