@@ -25,21 +25,24 @@ type fault struct {
 // The faults of a lane come one after another. Those of different lanes overlap.
 type lane struct {
 	// rest stretches the time between two faults.
-	rest   int
+	rest int
+	// eager skips the rests of the first round.
+	eager  bool
 	faults []fault
 }
 
 func (s *soak) lanes() []lane {
 	return []lane{
-		{5, []fault{{"kill replicas", s.killReplicas}}},
-		{2, []fault{
+		// The first kill finds the elders leading, whatever the other lanes do later.
+		{5, true, []fault{{"kill replicas", s.killReplicas}}},
+		{2, false, []fault{
 			{"restart the API server", func(ctx context.Context, _ time.Duration, _ *rand.Rand) error { return s.cluster.RestartAPIServer(ctx) }},
 			{"restart etcd", func(ctx context.Context, _ time.Duration, _ *rand.Rand) error { return s.cluster.RestartEtcd(ctx) }},
 			{"compact history", s.compact},
 			{"revoke RBAC", s.revokeRights},
 			{"delete CRDs", s.reinstallCRDs},
 		}},
-		{1, []fault{
+		{1, false, []fault{
 			{"stall watches", s.stallWatches},
 			{"cut watches", s.cutWatches},
 			{"answer 429", s.failRequests((*faultproxy.Proxy).Fail, http.StatusTooManyRequests)},
@@ -57,6 +60,9 @@ func (s *soak) inject(ctx context.Context, l lane, random *rand.Rand, until time
 	for round := 0; ; round++ {
 		for _, i := range random.Perm(len(l.faults)) {
 			f, rest, hold := l.faults[i], time.Duration(l.rest)*span(), span()
+			if l.eager && round == 0 {
+				rest = 0
+			}
 			if round > 0 && time.Until(until) < rest {
 				return nil
 			}

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
@@ -14,7 +15,7 @@ import (
 // target matches the names of the Secrets that the workloads ask for.
 var target = regexp.MustCompile(`^(vault|acme|self)-\d+$`)
 
-// watchSecrets inspects every version of the targets, but for those that come and go while its watch is broken.
+// watchSecrets inspects every version of the targets, but for those that a restart of the API server hides.
 // It does without a reflector, whose backoff would make those gaps long.
 func (s *soak) watchSecrets(ctx context.Context) {
 	known := map[string]types.UID{}
@@ -37,10 +38,10 @@ func (s *soak) watchSecrets(ctx context.Context) {
 		s.inspectSecret(secret)
 	}
 	api := s.api(named(secrets, namespace, ""))
-	for ; ctx.Err() == nil; _ = pause(ctx, 200*time.Millisecond) {
+	relist := func() (version string) {
 		list, err := api.List(ctx, metav1.ListOptions{})
 		if err != nil {
-			continue
+			return ""
 		}
 		listed := map[string]bool{}
 		for i, secret := range list.Items {
@@ -52,18 +53,33 @@ func (s *soak) watchSecrets(ctx context.Context) {
 				gone(name)
 			}
 		}
-		events, err := api.Watch(ctx, metav1.ListOptions{ResourceVersion: list.GetResourceVersion()})
-		if err != nil {
-			continue
-		}
-		for event := range events.ResultChan() {
-			if secret, ok := event.Object.(object); ok && event.Type == watch.Deleted {
-				gone(secret.GetName())
-			} else if ok {
-				see(secret)
+		return list.GetResourceVersion()
+	}
+	for resume := ""; ctx.Err() == nil; _ = pause(ctx, 200*time.Millisecond) {
+		if resume == "" {
+			if resume = relist(); resume == "" {
+				continue
 			}
 		}
-		events.Stop()
+		events, err := api.Watch(ctx, metav1.ListOptions{ResourceVersion: resume})
+		if err == nil {
+			for event := range events.ResultChan() {
+				switch secret, _ := event.Object.(object); event.Type {
+				case watch.Error:
+					err = apierrors.FromObject(event.Object)
+				case watch.Deleted:
+					resume = secret.GetResourceVersion()
+					gone(secret.GetName())
+				default:
+					resume = secret.GetResourceVersion()
+					see(secret)
+				}
+			}
+			events.Stop()
+		}
+		if apierrors.IsResourceExpired(err) || apierrors.IsGone(err) {
+			resume = ""
+		}
 	}
 }
 
