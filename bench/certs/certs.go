@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/pintle-dev/pintle/bench/harness"
@@ -25,7 +26,7 @@ func Measure(ctx context.Context, lab *harness.Lab, o Options) (*harness.Report,
 		return nil, err
 	}
 	m := &measurer{lab: lab, program: program, report: new(harness.Report)}
-	m.table = m.report.Table("batches", "seconds", "cpu_seconds", "peak_rss_mb", "writes_each")
+	m.table = m.report.Table("batches", "seconds", "cpu_seconds", "peak_rss_mb", "writes_each", "restart_peak_rss_mb")
 	if err := m.acme(ctx, o); err != nil {
 		return nil, err
 	}
@@ -50,8 +51,8 @@ type measurer struct {
 	table   *harness.Table
 }
 
-func (m *measurer) row(name string, r result) {
-	m.table.Row(name, r.elapsed.Seconds(), r.usage.CPU.Seconds(), r.usage.PeakMB(), r.writes)
+func (m *measurer) row(name string, r result, restartPeakMB float64) {
+	m.table.Row(name, r.elapsed.Seconds(), r.usage.CPU.Seconds(), r.usage.PeakMB(), r.writes, restartPeakMB)
 }
 
 type result struct {
@@ -111,7 +112,7 @@ func (m *measurer) acme(ctx context.Context, o Options) error {
 		return nil
 	}
 	batch, err := s.issue(ctx, namesFor("batch", o.Names))
-	m.row(fmt.Sprintf("acme_%d", o.Names), batch)
+	m.row(fmt.Sprintf("acme_%d", o.Names), batch, math.NaN())
 	return err
 }
 
@@ -128,7 +129,10 @@ func (m *measurer) selfSigned(ctx context.Context, count int) (r result, restart
 	if r, err = s.issue(ctx, namesFor("self", count)); err != nil {
 		return r, 0, err
 	}
-	m.row(fmt.Sprintf("self_signed_%d", count), r)
-	restartWrites, err = s.restart(ctx, count)
+	if restartWrites, err = s.restart(ctx, count); err != nil {
+		return r, 0, err
+	}
+	again, err := s.process.Usage()
+	m.row(fmt.Sprintf("self_signed_%d", count), r, again.PeakMB())
 	return r, restartWrites, err
 }

@@ -1,10 +1,14 @@
 package controller
 
 import (
+	"strings"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/types"
 )
+
+// detached copies a string that is to be kept: one that was decoded holds on to its neighbours.
+func detached[S ~string](s S) S { return S(strings.Clone(string(s))) }
 
 // memory holds what may be lost in a crash, for each object. Runs of one object never overlap,
 // so an entry needs no lock of its own.
@@ -20,7 +24,7 @@ func (m *memory[T]) of(uid types.UID) *T {
 		if m.entries == nil {
 			m.entries = map[types.UID]*T{}
 		}
-		m.entries[uid] = new(T)
+		m.entries[detached(uid)] = new(T)
 	}
 	return m.entries[uid]
 }

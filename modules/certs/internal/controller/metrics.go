@@ -66,8 +66,12 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	}
 }
 
-// oneOf has a sample for each value, labelled with it first, and 1 for the actual one.
+// oneOf has a sample for each value, labelled with it first, and 1 for the actual one. It detaches the labels in place.
 func oneOf[T ~string](desc *prometheus.Desc, actual T, values []T, labels ...string) series {
+	actual = detached(actual)
+	for i, label := range labels {
+		labels[i] = detached(label)
+	}
 	return func(emit func(*prometheus.Desc, float64, ...string)) {
 		for _, value := range values {
 			sample := 0.0
@@ -133,7 +137,7 @@ func (m *module) declareObservers(c *pintle.Capability) {
 func observe[T any, P object[T]](c *pintle.Capability, all *metrics, kind string, seriesOf func(P) series, forget func(types.UID)) {
 	pintle.When[T](c).On(pintle.Create, pintle.Update, pintle.Delete).Watch("observe-"+kind, func(_ context.Context, e *pintle.Event[T]) error {
 		o := P(e.Object)
-		key, current := objectKey{kind, o.GetNamespace(), o.GetName()}, seriesOf(o)
+		key, current := objectKey{kind, detached(o.GetNamespace()), detached(o.GetName())}, seriesOf(o)
 		if e.Operation == pintle.Delete && forget != nil {
 			forget(o.GetUID())
 		}
