@@ -47,7 +47,7 @@ func (r *certificateRun) consultCA(ctx context.Context) {
 			r.askCA(ctx, a)
 			<-r.renewalChecks
 		default:
-			r.run.RequeueAfter(time.Second + rand.N(10*time.Second))
+			a.next = time.Now().Add(r.renewalLine.join(time.Second, 50*time.Millisecond))
 		}
 	}
 	r.status.ACME = a.info

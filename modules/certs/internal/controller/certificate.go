@@ -73,13 +73,8 @@ func (r *certificateRun) set(kind string, holds bool, reason, message string) {
 // gather reads the facts, and returns the name of the Certificate that may write the Secret.
 func (r *certificateRun) gather(ctx context.Context) (owner string, err error) {
 	c := r.Certificate
-	if r.Secret, err = orNil(r.secrets.Get(ctx, c.Namespace, r.spec.SecretName)); err != nil {
+	if r.Secret, err = r.readSecret(ctx); err != nil {
 		return "", err
-	}
-	if r.Secret == nil && !r.status.Conditions.True(api.Issuing) { // a cache that lags a restore must not cause an order
-		if r.Secret, err = orNil(r.liveSecrets.Get(ctx, c.Namespace, r.spec.SecretName)); err != nil {
-			return "", err
-		}
 	}
 	if r.Requests, err = r.requests.ControlledBy(ctx, c); err != nil {
 		return "", err

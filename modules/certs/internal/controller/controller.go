@@ -24,6 +24,7 @@ type module struct {
 	app *pintle.App
 
 	secrets            *pintle.Reader[corev1.Secret]
+	secretHeaders      *pintle.Reader[metav1.PartialObjectMetadata]
 	liveSecrets        *pintle.Reader[corev1.Secret]
 	editSecrets        *pintle.Editor[corev1.Secret]
 	issuers            *pintle.Reader[api.Issuer]
@@ -50,6 +51,7 @@ type module struct {
 	metrics   *metrics
 	// renewalChecks bounds the Certificate workers that wait for a CA.
 	renewalChecks chan struct{}
+	renewalLine   line
 	lastYield     atomic.Int64
 }
 
@@ -96,6 +98,7 @@ func (m *module) capability(name, description string) *pintle.Capability {
 func (m *module) declareHandles(c *pintle.Capability) {
 	makes := pintle.Permit(pintle.CreateObjects, pintle.DeleteObjects)
 	m.secrets = pintle.Reads[corev1.Secret](c)
+	m.secretHeaders = pintle.Reads[metav1.PartialObjectMetadata](c, pintle.Resource{Version: "v1", Kind: "Secret", Plural: "secrets"})
 	m.liveSecrets = pintle.Reads[corev1.Secret](c, pintle.Live(), pintle.WithManagedFields())
 	m.editSecrets = pintle.Edits[corev1.Secret](c, makes)
 	m.issuers = pintle.Reads[api.Issuer](c)

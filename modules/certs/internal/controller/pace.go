@@ -41,6 +41,23 @@ func (p *pace) next(asked time.Duration) time.Duration {
 	return min(wait, longestWait)
 }
 
+// A line spaces out the retries of those that were turned away, so that their cost does not grow with their number.
+type line struct {
+	mu  sync.Mutex
+	end time.Time
+}
+
+// join returns soonest, and a gap more for each that is ahead.
+func (l *line) join(soonest, gap time.Duration) time.Duration {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	now := time.Now()
+	if l.end = l.end.Add(gap); l.end.Before(now) {
+		l.end = now
+	}
+	return soonest + l.end.Sub(now)
+}
+
 // workers is how many Orders, and how many Challenges, are worked on at once.
 const workers = 32
 
@@ -49,6 +66,7 @@ const workers = 32
 type shares struct {
 	mu    sync.Mutex
 	inUse map[share]int
+	lines map[share]*line
 }
 
 type share struct {
@@ -86,9 +104,24 @@ func (s *shares) take(kind, namespace string, issuer api.IssuerRef, failing bool
 		for key := range limits {
 			if s.inUse[key]--; s.inUse[key] == 0 {
 				delete(s.inUse, key)
+				delete(s.lines, key)
 			}
 		}
 	}
+}
+
+// lineFor gives each namespace a line for each issuer, so that a backlog delays nobody else.
+func (s *shares) lineFor(kind, namespace string, issuer api.IssuerRef) *line {
+	key := share{kind, namespace, issuer.Full()}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.lines[key] == nil {
+		if s.lines == nil {
+			s.lines = map[share]*line{}
+		}
+		s.lines[key] = new(line)
+	}
+	return s.lines[key]
 }
 
 // turn runs step if its Retry-After is over and it has a share, and otherwise sets a timer.
@@ -100,7 +133,7 @@ func (m *module) turn(p *pace, kind, namespace string, issuer api.IssuerRef, req
 	release := m.shares.take(kind, namespace, issuer, p.waits > 0)
 	if release == nil {
 		soon := 250 * time.Millisecond << min(p.waits, 2)
-		requeue(soon/2 + rand.N(soon))
+		requeue(m.shares.lineFor(kind, namespace, issuer).join(soon/2+rand.N(soon), 2*time.Millisecond))
 		return nil
 	}
 	defer release()

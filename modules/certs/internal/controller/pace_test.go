@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -63,4 +64,38 @@ func TestRenewalInformationIsAskedForBetweenEachMinuteAndEachDay(t *testing.T) {
 			t.Errorf("Retry-After of %s gives %s", asked, got)
 		}
 	}
+}
+
+func TestABacklogRetriesAtABoundedRateAndDelaysNobodyElse(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m, issuer := new(module), api.IssuerRef{Name: "a"}
+		for _, namespace := range []string{"busy", "quiet"} {
+			for m.shares.take("Order", namespace, issuer, false) != nil {
+				continue
+			}
+		}
+		refused := func(namespace string) (wait time.Duration) {
+			_ = m.turn(new(pace), "Order", namespace, issuer, func(d time.Duration) { wait = d }, func() error {
+				t.Fatal("a step ran without a share")
+				return nil
+			})
+			return wait
+		}
+		perSecond := map[time.Duration]int{}
+		for range 5000 {
+			perSecond[refused("busy").Truncate(time.Second)]++
+		}
+		for second, retries := range perSecond {
+			if retries > 700 || second > 10*time.Second {
+				t.Errorf("%d retries come after %s", retries, second)
+			}
+		}
+		if wait := refused("quiet"); wait > time.Second {
+			t.Errorf("another namespace waits %s", wait)
+		}
+		time.Sleep(10 * time.Second)
+		if wait := refused("busy"); wait > time.Second {
+			t.Errorf("the wait is %s when the backlog is gone", wait)
+		}
+	})
 }

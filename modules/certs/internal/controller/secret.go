@@ -13,6 +13,17 @@ import (
 	"github.com/pintle-dev/pintle/modules/certs/internal/target"
 )
 
+// readSecret returns nil if there is none. The watch on its metadata repeats the run. Its body is
+// not cached: runs are hours apart, and a burst of them would keep every private key in memory.
+func (r *certificateRun) readSecret(ctx context.Context) (*corev1.Secret, error) {
+	header, err := orNil(r.secretHeaders.Get(ctx, r.Certificate.Namespace, r.spec.SecretName))
+	// A cache that lags a restore must not cause an order, so its "absent" is believed only once one has begun.
+	if err != nil || header == nil && r.status.Conditions.True(api.Issuing) {
+		return nil, err
+	}
+	return orNil(r.liveSecrets.Get(ctx, r.Certificate.Namespace, r.spec.SecretName))
+}
+
 // repair makes what is derived from the certificate follow its inputs.
 func (r *certificateRun) repair(ctx context.Context) error {
 	material, err := target.Held(r.Certificate, r.Secret, r.verdict.Pair)
@@ -59,11 +70,7 @@ func (r *certificateRun) write(ctx context.Context, material target.Material) er
 		return err
 	}
 	if !content.Covers(r.Secret) {
-		live, err := r.liveSecrets.Get(ctx, c.Namespace, r.spec.SecretName)
-		if err != nil {
-			return err
-		}
-		written = target.WrittenIn(live)
+		written = target.WrittenIn(r.Secret)
 	}
 	edited := r.Secret.DeepCopy()
 	if !edit(edited) {
