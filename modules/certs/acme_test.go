@@ -414,3 +414,19 @@ func TestRenewalInformationBringsARenewalForward(t *testing.T) {
 	await(w, "Order", "", func(o *api.Order) bool { return o.Spec.Replaces != "" })
 	f.placed(w, 2, 2)
 }
+
+func TestAGivenAccountKeyAnUnverifiedCAAndADuration(t *testing.T) {
+	w := newWorld(t)
+	w.apply("Issuer", "issuer", `spec: {acme: {server: '%s/dir', privateKeySecretRef: {name: account}, disableAccountKeyGeneration: true, enableDurationFeature: true,
+		solvers: [{dns01: {%s}}]}}`, w.newFront(w.pebble).URL, w.rfc2136())
+	w.start()
+	w.says("Issuer", "issuer", api.Ready, "Secret $NS/account does not exist")
+	w.apply("Secret", "account", "data: {tls.key: %s}", b64(must(pki.EncodeKey(must(pki.NewKey(api.PrivateKey{Algorithm: api.ECDSA})), ""))))
+	w.says("Issuer", "issuer", api.Ready, "certificate signed by unknown authority")
+	w.patch("Issuer", "issuer", "spec: {acme: {skipTLSVerify: true}}")
+	w.certify("web", "dnsNames: [$ZONE], duration: 48h")
+	w.ready("web", 1)
+	if leaf := w.pair("web").Chain[0]; leaf.NotAfter.Sub(leaf.NotBefore).Round(time.Hour) != 48*time.Hour {
+		t.Errorf("the certificate is valid from %s to %s", leaf.NotBefore, leaf.NotAfter)
+	}
+}

@@ -198,3 +198,14 @@ func TestIngressEditsAreFollowedButDormantOnesAreReportedFirst_C15(t *testing.T)
 		return e.Reason == "BadConfig" && strings.Contains(e.Message, "cert-manager.io/duration")
 	})
 }
+
+func TestTheIngressTemplateReachesTheSolversIngress(t *testing.T) {
+	w := newWorld(t)
+	w.acme("{http01: {ingress: {ingressTemplate: {metadata: {labels: {team: web}, annotations: {note: hello}}}}}, waitInsteadOfSelfCheck: 1h}")
+	w.start()
+	w.certify("web", "dnsNames: [$ZONE]")
+	ingress := await(w, "Ingress", "", func(*metav1.PartialObjectMetadata) bool { return true })
+	if ingress.Labels["team"] != "web" || ingress.Labels["acme.cert-manager.io/http01-solver"] != "true" || ingress.Annotations["note"] != "hello" {
+		t.Errorf("the labels are %v, and the annotations %v", ingress.Labels, ingress.Annotations)
+	}
+}

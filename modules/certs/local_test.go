@@ -255,3 +255,25 @@ func TestNothingIsIssuedWhileCertManagerRuns(t *testing.T) {
 		t.Errorf("issued at %s, while the Lease was held until %s", issued, lapses)
 	}
 }
+
+func TestRevisionHistoryLimitKeepsTheNewestRequests(t *testing.T) {
+	w := selfSignedWorld(t)
+	w.start()
+	for revision := 1; revision <= 3; revision++ {
+		w.certify("web", "dnsNames: [r%d.test], revisionHistoryLimit: 2", revision)
+		w.ready("web", revision)
+	}
+	w.eventually("the last two requests are left", func() bool {
+		return slices.EqualFunc(all[api.CertificateRequest](w, "CertificateRequest"), []int{2, 3}, func(r *api.CertificateRequest, revision int) bool { return r.Revision() == revision })
+	})
+}
+
+func TestTheDefaultIssuerServesTheAnnotationTLSACME(t *testing.T) {
+	w := selfSignedWorld(t)
+	w.options.DefaultIssuerName = "issuer"
+	w.start()
+	w.apply("Ingress", "web", ` metadata: {name: web, annotations: {kubernetes.io/tls-acme: "true", cert-manager.io/private-key-algorithm: ECDSA}},
+		spec: {tls: [{hosts: [$ZONE], secretName: web-tls}], %s}`, webRule)
+	w.ready("web-tls", 1)
+	w.contains(w.pair("web-tls").Chain[0].DNSNames[0], "$ZONE")
+}
