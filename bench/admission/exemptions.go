@@ -5,9 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
 	"os/exec"
+	"regexp"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -90,12 +89,11 @@ func (s *site) startExempting(ctx context.Context, namespace string, n int) (*se
 		}
 	}
 	return running, running.Await(ctx, time.Minute, func() error {
-		response, err := http.Get("http://" + health + "/metrics")
+		metrics, err := harness.Scrape(ctx, health)
 		if err != nil {
 			return err
 		}
-		defer response.Body.Close()
-		if metrics, _ := io.ReadAll(response.Body); !bytes.Contains(metrics, fmt.Appendf(nil, "pintle_exemptions{state=\"active\"} %d\n", n)) {
+		if int(metrics.Sum("pintle_exemptions", regexp.MustCompile(`state="active"`))) != n {
 			return fmt.Errorf("not all %d exemptions are loaded", n)
 		}
 		c, err := running.call(ctx, validate)

@@ -4,35 +4,21 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
 	"regexp"
-	"slices"
-	"strconv"
-	"strings"
 	"time"
+
+	"github.com/pintle-dev/pintle/bench/harness"
 )
 
-// sum adds up the samples of a metric whose lines match every pattern.
-func sum(text []byte, metric string, patterns ...*regexp.Regexp) (total float64) {
-	for line := range strings.Lines(string(text)) {
-		if strings.HasPrefix(line, metric+"{") && !slices.ContainsFunc(patterns, func(p *regexp.Regexp) bool { return !p.MatchString(line) }) {
-			value, _ := strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndexByte(line, ' '):]), 64)
-			total += value
-		}
-	}
-	return total
-}
-
 var (
-	writing    = regexp.MustCompile(`dry_run="".*verb="(POST|PUT|PATCH|APPLY|DELETE)"`)
+	notDryRun  = regexp.MustCompile(`dry_run=""`)
 	ownKinds   = regexp.MustCompile(`group="(acme\.)?cert-manager\.io"`)
 	everything = regexp.MustCompile(`group="(acme\.)?cert-manager\.io"|resource="(secrets|(local)?subjectaccessreviews)"`)
 )
 
 func (s *site) writes(ctx context.Context, of *regexp.Regexp) (float64, error) {
-	text, err := s.client.RESTClient().Get().AbsPath("/metrics").DoRaw(ctx)
-	return sum(text, "apiserver_request_total", writing, of), err
+	metrics, err := harness.ScrapeAPIServer(ctx, s.client.RESTClient())
+	return metrics.Writes(notDryRun, of), err
 }
 
 // settledWrites waits for a second in which there are none, so that stragglers are counted.
@@ -59,7 +45,7 @@ func (s *site) restart(ctx context.Context, count int) (float64, error) {
 		err = s.start(ctx)
 	}
 	if err == nil {
-		err = s.process.Await(ctx, patience, func() error { return s.reconciled(count) })
+		err = s.process.Await(ctx, patience, func() error { return s.reconciled(ctx, count) })
 	}
 	if err != nil {
 		return 0, err
@@ -77,15 +63,10 @@ func (s *site) restart(ctx context.Context, count int) (float64, error) {
 	return after - before, err
 }
 
-func (s *site) reconciled(count int) error {
+func (s *site) reconciled(ctx context.Context, count int) error {
 	time.Sleep(time.Second) // a scrape costs the process as much as many reconciles
-	response, err := http.Get("http://" + s.health + "/metrics")
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	text, err := io.ReadAll(response.Body)
-	if runs := sum(text, "pintle_reconcile_runs_total", regexp.MustCompile(`"certs/certificates"`)); err == nil && int(runs) < count {
+	metrics, err := harness.Scrape(ctx, s.health)
+	if runs := metrics.Sum("pintle_reconcile_runs_total", regexp.MustCompile(`"certs/certificates"`)); err == nil && int(runs) < count {
 		return fmt.Errorf("%.0f of %d Certificates have been reconciled", runs, count)
 	}
 	return err

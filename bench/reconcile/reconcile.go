@@ -5,12 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"os/exec"
 	"regexp"
-	"strconv"
 	"time"
 
 	"k8s.io/client-go/kubernetes"
@@ -22,7 +19,8 @@ import (
 type contender struct {
 	name, program string
 	args          []string
-	successes     *regexp.Regexp // its own count of reconciles
+	runs          string // the metric that counts its reconciles
+	success       *regexp.Regexp
 }
 
 type result struct {
@@ -35,8 +33,8 @@ const patience = 15 * time.Minute
 // Measure runs both contenders on fleets of the given size.
 func Measure(ctx context.Context, lab *harness.Lab, rounds, objects int) (*harness.Report, error) {
 	contenders := []*contender{
-		{name: "pintle", args: []string{"run", "--log-level=warn"}, successes: series(`pintle_reconcile_runs_total\{.*outcome="ok"`)},
-		{name: "controllerruntime", successes: series(`controller_runtime_reconcile_total\{.*result="success"`)},
+		{name: "pintle", args: []string{"run", "--log-level=warn"}, runs: "pintle_reconcile_runs_total", success: regexp.MustCompile(`outcome="ok"`)},
+		{name: "controllerruntime", runs: "controller_runtime_reconcile_total", success: regexp.MustCompile(`result="success"`)},
 	}
 	var err error
 	for _, c := range contenders {
@@ -114,7 +112,7 @@ func (c *contender) run(ctx context.Context, lab *harness.Lab, plane *cluster.Cl
 	if err != nil {
 		return r, err
 	}
-	before, err := f.serverMetrics(ctx)
+	before, err := harness.ScrapeAPIServer(ctx, f.client.RESTClient())
 	if err != nil {
 		return r, err
 	}
@@ -132,7 +130,7 @@ func (c *contender) run(ctx context.Context, lab *harness.Lab, plane *cluster.Cl
 		}
 		r.seconds = time.Since(start).Seconds()
 	}
-	if err := process.Await(ctx, patience, func() error { return c.hasReconciled(address, len(f.want)) }); err != nil {
+	if err := process.Await(ctx, patience, func() error { return c.hasReconciled(ctx, address, len(f.want)) }); err != nil {
 		return r, err
 	}
 	if converged == nil {
@@ -146,41 +144,21 @@ func (c *contender) run(ctx context.Context, lab *harness.Lab, plane *cluster.Cl
 		return r, err
 	}
 	process.Stop()
-	after, err := f.serverMetrics(ctx)
-	r.writes, r.serverCPU = sum(fleetWrites, after)-sum(fleetWrites, before), sum(serverCPU, after)-sum(serverCPU, before)
+	after, err := harness.ScrapeAPIServer(ctx, f.client.RESTClient())
+	r.writes, r.serverCPU = after.Writes(fleetKinds)-before.Writes(fleetKinds), after.Sum(serverCPU)-before.Sum(serverCPU)
 	r.cpu, r.rss = usage.CPU.Seconds(), usage.PeakMB()
 	return r, err
 }
 
-func (c *contender) hasReconciled(address string, objects int) error {
-	response, err := http.Get("http://" + address + "/metrics")
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	text, err := io.ReadAll(response.Body)
-	if n := sum(c.successes, text); err == nil && n < float64(objects) {
+func (c *contender) hasReconciled(ctx context.Context, address string, objects int) error {
+	metrics, err := harness.Scrape(ctx, address)
+	if n := metrics.Sum(c.runs, c.success); err == nil && n < float64(objects) {
 		time.Sleep(100 * time.Millisecond) // scraping without pause would count against the contender
 		err = fmt.Errorf("it has reconciled %v of %d", n, objects)
 	}
 	return err
 }
 
-// The labels come sorted, so resource is before verb. Failed writes count too.
-var fleetWrites = series(`apiserver_request_total\{.*\bresource="(?:sites|configmaps|secrets)".*verb="(?:POST|PUT|PATCH|APPLY|DELETE)"`)
+var fleetKinds = regexp.MustCompile(`\bresource="(sites|configmaps|secrets)"`)
 
-var serverCPU = regexp.MustCompile(`(?m)^process_cpu_seconds_total (\S+)$`)
-
-func (f *fleet) serverMetrics(ctx context.Context) ([]byte, error) {
-	return f.client.RESTClient().Get().AbsPath("/metrics").DoRaw(ctx)
-}
-
-func series(start string) *regexp.Regexp { return regexp.MustCompile(`(?m)^` + start + `.*\} (\S+)$`) }
-
-func sum(pattern *regexp.Regexp, metrics []byte) (total float64) {
-	for _, match := range pattern.FindAllSubmatch(metrics, -1) {
-		value, _ := strconv.ParseFloat(string(match[1]), 64)
-		total += value
-	}
-	return total
-}
+const serverCPU = "process_cpu_seconds_total"

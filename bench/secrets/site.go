@@ -1,15 +1,13 @@
 package secrets
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"regexp"
-	"strconv"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -87,16 +85,12 @@ func newSite(ctx context.Context, lab *harness.Lab, v *vault, crds []byte, count
 	)
 }
 
-var writeLine = regexp.MustCompile(`(?m)^apiserver_request_total\{.*resource="(?:secrets|events|externalsecrets|clustersecretstores)".*verb="(?:POST|PUT|PATCH|APPLY|DELETE)".*\} (\S+)$`)
+var counted = regexp.MustCompile(`resource="(secrets|events|externalsecrets|clustersecretstores)"`)
 
 func (s *site) totals(ctx context.Context) (writes, calls float64, err error) {
-	text, err := s.client.RESTClient().Get().AbsPath("/metrics").DoRaw(ctx)
-	for _, line := range writeLine.FindAllSubmatch(text, -1) {
-		n, parseErr := strconv.ParseFloat(string(line[1]), 64)
-		writes, err = writes+n, errors.Join(err, parseErr)
-	}
+	metrics, err := harness.ScrapeAPIServer(ctx, s.client.RESTClient())
 	n, vaultErr := s.vault.calls()
-	return writes, float64(n), errors.Join(err, vaultErr)
+	return metrics.Writes(counted), float64(n), errors.Join(err, vaultErr)
 }
 
 func (s *site) counting(ctx context.Context, r *result, work func() error) error {
@@ -200,17 +194,8 @@ func (s *site) floor(ctx context.Context) error {
 
 // allReconciled reads the suite's metrics, which list an ExternalSecret once it has had a run.
 func (s *site) allReconciled(ctx context.Context, address string) error {
-	request, err := http.NewRequestWithContext(ctx, "GET", "http://"+address+"/metrics", nil)
-	if err != nil {
-		return err
-	}
-	reply, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return err
-	}
-	defer reply.Body.Close()
-	text, err := io.ReadAll(reply.Body)
-	if n := bytes.Count(text, []byte("\nexternalsecret_sync_calls_total{")); n != s.count {
+	metrics, err := harness.Scrape(ctx, address)
+	if n := strings.Count(string(metrics), "\nexternalsecret_sync_calls_total{"); n != s.count {
 		return errors.Join(err, fmt.Errorf("%d have been reconciled", n))
 	}
 	return err
