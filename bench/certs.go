@@ -10,7 +10,7 @@ import (
 
 func certsBenchmark(flags *flag.FlagSet) measurement {
 	var o certs.Options
-	flags.IntVar(&o.Rounds, "rounds", 3, "rounds of one name, and of apex plus wildcard")
+	flags.IntVar(&o.Rounds, "rounds", 3, "rounds of one name, of apex plus wildcard, and of the smaller self-signed batch")
 	flags.IntVar(&o.Names, "names", 100, "ACME certificates to ask for at once; 0 leaves that out")
 	flags.IntVar(&o.Certificates, "certificates", 500, "self-signed certificates")
 	flags.IntVar(&o.Many, "many", 5000, "self-signed certificates in the large run; 0 leaves it out")

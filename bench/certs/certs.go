@@ -30,17 +30,22 @@ func Measure(ctx context.Context, lab *harness.Lab, o Options) (*harness.Report,
 	if err := m.acme(ctx, o); err != nil {
 		return nil, err
 	}
-	small, restart, err := m.selfSigned(ctx, o.Certificates)
-	if err != nil {
-		return nil, err
+	var writes, restarts, peaks []float64
+	for range o.Rounds {
+		small, restart, err := m.selfSigned(ctx, o.Certificates)
+		if err != nil {
+			return nil, err
+		}
+		writes, restarts, peaks = append(writes, small.writes), append(restarts, restart), append(peaks, small.usage.PeakMB())
 	}
-	m.report.Figure("writes_per_certificate", "API writes for each self-signed certificate", small.writes)
-	m.report.Figure("restart_writes", "API writes of a restart with all of them issued", restart)
-	m.report.Figure("peak_rss_mb", "peak memory while issuing them", small.usage.PeakMB())
-	if o.Many > 0 {
-		_, restart, err = m.selfSigned(ctx, o.Many)
-		m.report.Figure("many_restart_writes", "API writes of a restart after the large run", restart)
+	m.report.Figure("writes_per_certificate", "API writes for each self-signed certificate", writes...)
+	m.report.Figure("restart_writes", "API writes of a restart with all of them issued", restarts...)
+	m.report.Figure("peak_rss_mb", "peak memory while issuing them", peaks...)
+	if o.Many == 0 {
+		return m.report, nil
 	}
+	_, restart, err := m.selfSigned(ctx, o.Many)
+	m.report.Figure("many_restart_writes", "API writes of a restart after the large run", restart)
 	return m.report, err
 }
 
