@@ -50,9 +50,13 @@ func try(t *testing.T, namespace string, pod *corev1.Pod) error {
 func TestTheCorpusMatchesTheAPIServersOwnAdmission(t *testing.T) {
 	corpus := testenv.Corpus(t, "pod-security")
 	pintletest.Start(t, newApp(t, podsecurity.Options{}), pintletest.On(testenv.Config(t)))
+	// To the server, "latest" is its own version, which may be older than the module's.
+	server, err := testenv.Client(t).Discovery().ServerVersion()
+	must(t, err)
+	standard := "v" + server.Major + "." + server.Minor
 	compared, invalid := 0, 0
 	for _, level := range []string{"baseline", "restricted"} {
-		createNamespace(t, "ours-"+level, map[string]string{podsecurity.LevelLabel: level})
+		createNamespace(t, "ours-"+level, map[string]string{podsecurity.LevelLabel: level, podsecurity.VersionLabel: standard})
 		createNamespace(t, "theirs-"+level, map[string]string{podsecurity.LevelLabel: "privileged", api.EnforceLevelLabel: level})
 		files, err := filepath.Glob(filepath.Join(corpus, level, "*", "*", "*.yaml"))
 		must(t, err)
