@@ -50,7 +50,8 @@ func cutValue(data []byte) (value, rest []byte, err error) {
 				i++
 				continue
 			}
-			if i = bytes.IndexAny(data, ",}] \t\r\n"); i <= 0 {
+			// It also ends at a quote or a bracket, or the scan of what encloses it would see other bounds.
+			if i = bytes.IndexAny(data, ",}] \t\r\n\"{["); i <= 0 {
 				return nil, nil, errJSON
 			}
 		}

@@ -104,6 +104,8 @@ func FuzzParse(f *testing.F) {
 		f.Add(raw.Data, raw.JSON)
 	}
 	f.Add([]byte(`{"type":"ADDED","object":{"items":[1,{}],"metadata":{"continue":"x"}}}`+"\n"), true)
+	f.Add([]byte(`{"metadata":{"":0"}"}}`), true)
+	f.Add([]byte(`{"metadata":{"":0[}]}}`), true)
 	f.Fuzz(func(t *testing.T, data []byte, isJSON bool) {
 		_, _ = ParsePage(data)
 		_, _, _ = TypeOf(data)
