@@ -18,6 +18,7 @@ func TestPick(t *testing.T) {
 		`$.data.half`:                         "3 <nil>",
 		`$.data.absent`:                       "matches nothing",
 		`$.data.none`:                         "matches nothing",
+		`$.data.fields[?match(@.name,"(")]`:   "matches nothing",
 		`{.data}`:                             "RFC 9535",
 		`$..a..b`:                             "is not supported",
 	} {
