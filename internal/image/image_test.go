@@ -163,6 +163,26 @@ func TestAnAccessCheckLeavesNoUploadOpen(t *testing.T) {
 	})
 }
 
+func TestAnAccessCheckOutlastsABusyRegistry(t *testing.T) {
+	t.Setenv("DOCKER_CONFIG", t.TempDir())
+	registry := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: testenv.Registry(t)})
+	var pinged, posted atomic.Bool
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case r.Method == http.MethodGet && !pinged.Swap(true):
+			w.WriteHeader(http.StatusServiceUnavailable)
+		case r.Method == http.MethodPost && !posted.Swap(true):
+			w.WriteHeader(http.StatusTooManyRequests)
+		default:
+			registry.ServeHTTP(w, r)
+		}
+	}))
+	defer proxy.Close()
+	if err := must(ParseTarget(proxy.Listener.Addr().String()+"/tiny", false)).CheckAccess(t.Context()); err != nil || !posted.Load() {
+		t.Errorf("got %v; an upload was begun: %t", err, posted.Load())
+	}
+}
+
 func TestPushUsesTheUsersCredentials(t *testing.T) {
 	registry, config := testenv.Registry(t, htpasswd), t.TempDir()
 	t.Setenv("DOCKER_CONFIG", config)

@@ -101,7 +101,12 @@ func (t Target) CheckAccess(ctx context.Context) error {
 	defer cancel()
 	bounded := t.transport()
 	bounded.ctx = ctx // the call below takes no context
-	return t.explain(remote.CheckPushPermission(t.repository.Tag("latest"), authn.DefaultKeychain, bounded))
+	// The library repeats a push after these answers, but not this check, which must not be the stricter.
+	patient := transport.NewRetry(bounded,
+		transport.WithRetryBackoff(transport.Backoff{Duration: time.Second, Factor: 3, Jitter: 0.1, Steps: 3}),
+		transport.WithRetryStatusCodes(http.StatusRequestTimeout, http.StatusTooManyRequests, http.StatusInternalServerError,
+			http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout))
+	return t.explain(remote.CheckPushPermission(t.repository.Tag("latest"), authn.DefaultKeychain, patient))
 }
 
 // Push uploads the image with the credentials of "docker login" or "podman
