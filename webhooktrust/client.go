@@ -42,6 +42,8 @@ func newClient(config *rest.Config) (*client, error) {
 	// limits of their own.
 	config = rest.CopyConfig(config)
 	config.RateLimiter, config.QPS, config.Timeout = nil, -1, 0
+	// client-go logs warnings, and another party's can quote the CA's key or a path token.
+	config.WarningHandlerWithContext = rest.NoWarnings{}
 	httpClient, err := rest.HTTPClientFor(config)
 	if err != nil {
 		return nil, fmt.Errorf("webhooktrust: %w", err)
