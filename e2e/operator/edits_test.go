@@ -3,6 +3,7 @@ package operator
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"strconv"
 	"strings"
 	"sync"
@@ -10,9 +11,11 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/pintle-dev/pintle"
+	"github.com/pintle-dev/pintle/internal/faultproxy"
 	"github.com/pintle-dev/pintle/pintletest"
 )
 
@@ -51,6 +54,49 @@ func TestEditKeepsWhatItsTypeLacks_A26(t *testing.T) {
 	l.must(pods.Evict(ctxOf(), l.ns, "p"))
 	if err := pods.Edit(ctxOf(), l.ns, "p", nil); !errors.Is(err, pintle.ErrNotFound) {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestARefusedEvictionIsAskedOnce(t *testing.T) {
+	l := newLab(t)
+	pods := pintle.Edits[corev1.Pod](l.c, pintle.Permit(pintle.Evict))
+	ctxOf := l.handlerContext()
+	l.start()
+	l.must(l.Apply(t, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: l.ns, Name: "p"}, Spec: podSpec()}))
+	// The API server answers so, with Retry-After, while a budget's status lags its spec.
+	l.proxy.Fail(faultproxy.On("create", "pods"), http.StatusTooManyRequests, 1)
+	if err := pods.Evict(ctxOf(), l.ns, "p"); !apierrors.IsTooManyRequests(err) || l.writes("pods") != 1 {
+		t.Errorf("got %v after %d requests, want the first refusal", err, l.writes("pods"))
+	}
+}
+
+func TestAnEditMayChangeMoreThanAPatchCanList(t *testing.T) {
+	l := newLab(t)
+	// The type knows one of the Widget's fields, and the other must survive.
+	type Narrow struct {
+		metav1.TypeMeta   `json:",inline"`
+		metav1.ObjectMeta `json:"metadata"`
+		Spec              struct {
+			Children []string `json:"children"`
+		} `json:"spec"`
+	}
+	editor := pintle.Edits[Narrow](l.c, widgetResource)
+	ctxOf := l.handlerContext()
+	l.start()
+	l.widget("w", "old", "first")
+	const added = 10_000 // with the resource version, one operation too many
+	attempts := 0
+	l.must(editor.Edit(ctxOf(), l.ns, "w", func(w *Narrow) error {
+		if attempts++; attempts == 1 {
+			l.patchWidget("w", `{"spec":{"text":"written meanwhile"}}`)
+		}
+		for i := range added {
+			w.Spec.Children = append(w.Spec.Children, strconv.Itoa(i))
+		}
+		return nil
+	}))
+	if spec := pintletest.WaitFor[Widget](t, l.Cluster, l.ns, "w", nil).Spec; spec.Text != "written meanwhile" || len(spec.Children) != added+1 {
+		t.Errorf("got the text %q and %d children", spec.Text, len(spec.Children))
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -94,6 +95,9 @@ func (c *Client) request(verb string, r Ref) *rest.Request {
 	if r.Subresource != "" {
 		request.SubResource(r.Subresource)
 	}
+	if r.Resource.IsCore("secrets") {
+		request.WarningHandlerWithContext(rest.NoWarnings{}) // client-go logs warnings, and another party's can quote a value
+	}
 	return request
 }
 
@@ -110,6 +114,13 @@ func NotFound(r Ref) error {
 // IsNotFound reports whether the object, and not its kind, is missing.
 func IsNotFound(err error) bool { return errors.Is(err, informer.ErrNotFound) }
 
+// isDenial reports whether a webhook refused a write. The API server passes on whatever status
+// the webhook chose, so a 404 or a 409 from one says nothing about the object.
+func isDenial(err error) bool {
+	status, answered := errors.AsType[*apierrors.StatusError](err)
+	return answered && strings.HasPrefix(status.ErrStatus.Message, `admission webhook "`)
+}
+
 func (c *Client) do(ctx context.Context, request *rest.Request, r Ref) ([]byte, error) {
 	result := request.Do(ctx)
 	body, _ := result.Raw()
@@ -121,7 +132,7 @@ func (c *Client) do(ctx context.Context, request *rest.Request, r Ref) ([]byte, 
 		return body, nil
 	case !answered:
 		return nil, unansweredError{err}
-	case !apierrors.IsNotFound(err):
+	case !apierrors.IsNotFound(err) || isDenial(err):
 		return nil, err
 	case apierrors.IsUnexpectedServerError(err) || status.ErrStatus.Details == nil || status.ErrStatus.Details.Name == "":
 		c.discovered.Delete(r.Resource.GVK())
@@ -183,7 +194,12 @@ func (c *Client) Patch(ctx context.Context, r Ref, kind types.PatchType, manager
 
 // Create posts an object, or the payload of a subresource.
 func (c *Client) Create(ctx context.Context, r Ref, manager string, body []byte) ([]byte, error) {
-	return c.write(ctx, c.request("POST", r).SetHeader("Content-Type", "application/json").Param("fieldManager", manager).Body(body), r, body)
+	request := c.request("POST", r).SetHeader("Content-Type", "application/json").Param("fieldManager", manager)
+	if r.Subresource == "eviction" {
+		// Here a 429 is a budget's answer. It can carry "Retry-After: 10", which client-go would obey ten times.
+		request.MaxRetries(0)
+	}
+	return c.write(ctx, request.Body(body), r, body)
 }
 
 func (c *Client) write(ctx context.Context, request *rest.Request, r Ref, sent []byte) ([]byte, error) {
@@ -232,7 +248,7 @@ func (c *Client) Delete(ctx context.Context, r Ref, uid types.UID) error {
 		return err
 	}
 	_, err = c.do(ctx, c.request("DELETE", r).SetHeader("Content-Type", "application/json").Body(options), r)
-	if err != nil && !IsNotFound(err) && !apierrors.IsConflict(err) {
+	if replaced := apierrors.IsConflict(err) && !isDenial(err); err != nil && !IsNotFound(err) && !replaced {
 		return err
 	}
 	c.informers.Deleted(r.Resource.GVK(), r.Namespace, r.Name, uid)

@@ -20,6 +20,9 @@ import (
 // conflictRetries bounds the attempts on an object that others keep changing.
 const conflictRetries = 30
 
+// maxOperations is the most that the API server takes in one JSON patch.
+const maxOperations = 10_000
+
 // RetryOnConflict calls try until it ends in anything but a conflict.
 func RetryOnConflict(ctx context.Context, try func(again bool) error) error {
 	for attempt := 0; ; attempt++ {
@@ -60,6 +63,14 @@ func (c *Client) Edit(ctx context.Context, r Ref, h *decl.Handle, manager string
 		}
 		if err := checkSide(changes, r); err != nil {
 			return err
+		}
+		if len(changes) >= maxOperations {
+			// The whole object is as good, since the version below ties it to the one that was read.
+			edited, err := patch.Apply(raw, changes)
+			if err != nil {
+				return err
+			}
+			changes = patch.Patch{{Op: "replace", Path: "", Value: edited}}
 		}
 		// Setting the version, unlike testing it, fails as a conflict.
 		version := strconv.Quote(before.(metav1.Object).GetResourceVersion())
