@@ -267,6 +267,9 @@ func TestDevOnANamedClusterAndAfterSIGKILL(t *testing.T) {
 	if code != 0 || !strings.Contains(stdout, "hardening/pinned-images") || err != nil || len(left.Items) > 0 {
 		t.Errorf("exit %d, webhooks left: %v, %v\n%s%s", code, left.Items, err, stdout, stderr)
 	}
+	if _, stderr, code := command(t, hello, "", "dev", "--once", "--kubeconfig", kubeconfig, "--apply", "-"); code != 0 || !strings.Contains(stderr, "hold no objects") {
+		t.Errorf("with empty samples: exit %d\n%s", code, stderr)
+	}
 
 	if err := owner.Process.Signal(syscall.SIGKILL); err != nil {
 		t.Fatal(err)

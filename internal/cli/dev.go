@@ -61,6 +61,9 @@ func (f *devFlags) run(cmd *cobra.Command) (err error) {
 		if len(samples) == 0 && len(unreadable) > 0 {
 			return badInput(errors.Join(unreadable...))
 		}
+		if len(samples) == 0 {
+			fmt.Fprintln(progress, "warning: the samples hold no objects")
+		}
 	}
 	for _, err := range unreadable {
 		fmt.Fprintln(progress, redact.Line(err.Error()))
