@@ -2,6 +2,8 @@ package controller
 
 import (
 	"crypto/x509"
+	"encoding/json"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -9,6 +11,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/pintle-dev/pintle/internal/stored/fixture"
+	"github.com/pintle-dev/pintle/modules/certs/dns01"
+	"github.com/pintle-dev/pintle/modules/certs/dns01/rfc2136"
+	"github.com/pintle-dev/pintle/modules/certs/internal/acme"
 	"github.com/pintle-dev/pintle/modules/certs/internal/api"
 	"github.com/pintle-dev/pintle/modules/certs/internal/http01"
 	"github.com/pintle-dev/pintle/modules/certs/internal/pki"
@@ -47,6 +52,42 @@ func TestAStoredIssuanceIsFoundAgain(t *testing.T) {
 	want := request.Annotations[replacesKey]
 	if request.Annotations = stored.RequestAnnotations; order(request).Spec.Replaces != want {
 		t.Errorf("the order replaces %q, want %q", order(request).Spec.Replaces, want)
+	}
+}
+
+// A Challenge's name has a digest of its spec as JSON, so a field that is added, moved or no longer omitted changes it.
+func TestAStoredChallengeIsGivenTheSameName(t *testing.T) {
+	const solvers = `{"acme": {"solvers": [
+		{"selector": {"dnsNames": ["a.test"]}, "http01": {"ingress": {"ingressClassName": "edge"}}},
+		{"selector": {"dnsNames": ["b.test"]}, "http01": {"gatewayHTTPRoute": {"parentRefs": [{"name": "door"}]}}},
+		{"dns01": {"cnameStrategy": "Follow", "rfc2136": {"nameserver": "ns.test"}}}]}}`
+	run := &orderRun{module: new(module), issuer: new(api.Issuer), order: &api.Order{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "web-3-061ef2e8fa", UID: "7f1b3c1e-0000-4000-8000-000000000002"},
+		Spec:       api.OrderSpec{IssuerRef: api.IssuerRef{Name: "issuer"}},
+	}}
+	run.GatewayAPI, run.Providers = true, []dns01.Provider{rfc2136.New(rfc2136.Options{})}
+	if err := json.Unmarshal([]byte(solvers), &run.issuer.Spec); err != nil {
+		t.Fatal(err)
+	}
+	names := func(accountKey string) (names []string) {
+		run.client = acme.New("", "", made(pki.ParseKey([]byte(accountKey)))(t), nil)
+		for _, a := range []api.Authorization{{Identifier: "a.test"}, {Identifier: "b.test"}, {Identifier: "a.test", Wildcard: true}} {
+			a.URL = "https://ca.test/authorization"
+			a.Challenges = []api.Offer{{Type: "http-01", URL: "https://ca.test/http", Token: "one"}, {Type: "dns-01", URL: "https://ca.test/dns", Token: "two"}}
+			names = append(names, made(run.challengeFor(a))(t).Name)
+		}
+		return names
+	}
+	type challenges struct {
+		AccountKey string
+		Names      []string
+	}
+	stored := fixture.Open(t, "challenge-format-1.json", func() challenges {
+		key := string(made(pki.EncodeKey(made(pki.NewKey(api.PrivateKey{Algorithm: api.ECDSA}))(t), "PKCS8"))(t))
+		return challenges{key, names(key)}
+	})
+	if got := names(stored.AccountKey); !slices.Equal(got, stored.Names) {
+		t.Errorf("got %q, want %q", got, stored.Names)
 	}
 }
 
