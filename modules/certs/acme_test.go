@@ -190,6 +190,77 @@ func TestTwoCertificatesThatTheCAGivesOneOrderAreBothIssued(t *testing.T) {
 	f.placed(w, 2, 2)
 }
 
+// Let's Encrypt answers so when another Challenge, or this one before a crash, was first. Its challenges are never "processing".
+func TestAChallengeThatIsAlreadyBeingValidatedIsWaitedFor(t *testing.T) {
+	w := newWorld(t)
+	f := w.acme("")
+	var accepted, done atomic.Bool
+	f.intercept = func(out http.ResponseWriter, r *http.Request) bool {
+		if !strings.HasPrefix(r.URL.Path, "/chalZ/") {
+			return false
+		}
+		answer := httptest.NewRecorder()
+		if f.proxy.ServeHTTP(answer, r); answer.Code != http.StatusOK {
+			return problem(out, 400, "badNonce")
+		}
+		accepted.Store(true)
+		return problem(out, 409, "conflict")
+	}
+	f.rewrite = func(path string, body []byte) []byte {
+		if strings.HasPrefix(path, "/authZ/") && accepted.Load() && !done.Load() {
+			return []byte(strings.NewReplacer(`"valid"`, `"pending"`, `"processing"`, `"pending"`).Replace(string(body)))
+		}
+		return body
+	}
+	w.start()
+	w.certify("web", "dnsNames: [$ZONE]")
+	w.challengeSays("The CA is validating it")
+	done.Store(true)
+	w.ready("web", 1)
+	f.placed(w, 1, 1)
+}
+
+// Let's Encrypt reads from replicas that lag.
+func TestWhatTheCADoesNotFindAtFirstIsAskedForAgain(t *testing.T) {
+	w := newWorld(t)
+	f := w.acme("")
+	var seen sync.Map
+	f.intercept = func(out http.ResponseWriter, r *http.Request) bool {
+		kind, _, _ := strings.Cut(r.URL.Path[1:], "/")
+		_, again := seen.LoadOrStore(kind, true)
+		return !again && slices.Contains([]string{"authZ", "chalZ", "my-order", "finalize-order", "certZ"}, kind) && problem(out, 404, "malformed")
+	}
+	w.start()
+	w.certify("web", "dnsNames: [$ZONE]")
+	w.ready("web", 1)
+	f.placed(w, 1, 1)
+}
+
+func TestTheCAsRetryAfterDoesNotHoldUpACleanUp(t *testing.T) {
+	w := newWorld(t)
+	var cleaned atomic.Bool
+	w.hook(func(present bool, _ dns01.Record) error {
+		cleaned.CompareAndSwap(false, !present)
+		return nil
+	})
+	f := w.acme("")
+	f.intercept = func(out http.ResponseWriter, r *http.Request) bool {
+		if !strings.HasPrefix(r.URL.Path, "/chalZ/") {
+			return false
+		}
+		out.Header().Set("Retry-After", "86400")
+		return problem(out, 429, "rateLimited")
+	}
+	w.start()
+	w.certify("web", "dnsNames: [$ZONE]")
+	held := w.challengeSays("rateLimited")
+	w.remove("Challenge", held.Name)
+	await(w, "Challenge", "", func(c *api.Challenge) bool { return c.UID != held.UID })
+	if !cleaned.Load() {
+		t.Error("the Challenge was released with its record in place")
+	}
+}
+
 func TestAnAccountThatTheCAHasLostIsRegisteredAgain(t *testing.T) {
 	w := newWorld(t)
 	pebble := must(acmelab.StartPebble(t.Context(), acmelab.PebbleOptions{DNS: w.knot.Address, Misbehave: true}))

@@ -44,7 +44,8 @@ func (c *Client) Register(ctx context.Context, email string, binding func() (*Bi
 		contact = append(contact, "mailto:"+email)
 	}
 	r, err := c.postAs(ctx, everything, "", d.NewAccount, account{Contact: contact, OnlyReturnExisting: true}.encode())
-	if Is(err, "accountDoesNotExist") || Is(err, "externalAccountRequired") { // a CA may check for the binding first
+	isNew := Is(err, "accountDoesNotExist")
+	if isNew || Is(err, "externalAccountRequired") { // a CA may check for the binding first
 		fresh := account{Contact: contact, Agreed: true}
 		if fresh.Binding, err = c.bind(d.NewAccount, binding); err != nil {
 			return "", err
@@ -59,7 +60,8 @@ func (c *Client) Register(ctx context.Context, email string, binding func() (*Bi
 	if url == "" {
 		return "", errors.New("the CA did not say where the account is")
 	}
-	if !slices.Equal(found.Contact, contact) {
+	// Let's Encrypt keeps no contact, and may not find an account in its first seconds.
+	if !isNew && !slices.Equal(found.Contact, contact) {
 		if _, err := c.postAs(ctx, everything, url, url, account{Contact: contact}.encode()); err != nil {
 			return "", fmt.Errorf("setting the account's email address: %w", err)
 		}

@@ -30,6 +30,7 @@ const (
 	maxAlternates = 10
 	nonceAttempts = 10
 	directoryAge  = time.Hour
+	longestPoll   = 2 * time.Minute
 )
 
 type directory struct {
@@ -103,6 +104,9 @@ func (r response) retryAfter() time.Duration {
 	}
 	return 0
 }
+
+// pollAfter is when to look again at work in progress. ZeroSSL may say a day, which no order's deadline allows.
+func (r response) pollAfter() time.Duration { return min(r.retryAfter(), longestPoll) }
 
 func decode[T any](r response, err error) (*T, error) {
 	if err != nil {

@@ -96,6 +96,38 @@ func TestACAThatAsksForTheBindingFirstIsGivenIt(t *testing.T) {
 	}
 }
 
+func TestANewAccountIsNotUpdatedAtACAThatKeepsNoContact(t *testing.T) {
+	var calls atomic.Int32
+	client := clientOf(t, func(out http.ResponseWriter, _ *http.Request) {
+		if calls.Add(1) != 2 { // the search for it, and whatever follows too soon
+			out.WriteHeader(http.StatusBadRequest)
+			fmt.Fprint(out, `{"type": "urn:ietf:params:acme:error:accountDoesNotExist"}`)
+			return
+		}
+		out.Header().Set("Location", "/account/1")
+		out.WriteHeader(http.StatusCreated)
+		fmt.Fprint(out, `{"status": "valid"}`)
+	})
+	if got, err := client.Register(t.Context(), "a@a.test", func() (*Binding, error) { return nil, nil }); got != client.account || err != nil {
+		t.Errorf("got %q, %v", got, err)
+	}
+}
+
+func TestWorkInProgressIsReadAgainWithinTwoMinutes(t *testing.T) {
+	for header, want := range map[string]time.Duration{"3": 3 * time.Second, "86400": 2 * time.Minute} {
+		client := clientOf(t, func(out http.ResponseWriter, _ *http.Request) {
+			out.Header().Set("Retry-After", header)
+			fmt.Fprint(out, `{"status": "pending"}`)
+		})
+		if order, err := client.Order(t.Context(), client.account); err != nil || order.RetryAfter != want {
+			t.Errorf("Retry-After of %s gives the order %+v, %v", header, order, err)
+		}
+		if a, err := client.Authorization(t.Context(), client.account); err != nil || a.RetryAfter != want {
+			t.Errorf("Retry-After of %s gives the authorization %+v, %v", header, a, err)
+		}
+	}
+}
+
 var asked = &url.URL{Scheme: "https", Host: "ca.test", Path: "/cert/1"}
 
 func TestAlternateChainsAreFoundHoweverTheyAreLinked(t *testing.T) {

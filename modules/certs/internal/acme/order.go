@@ -59,7 +59,7 @@ type Challenge struct {
 func orderOf(r response, err error) (*Order, error) {
 	order, err := decode[Order](r, err)
 	if err == nil {
-		order.URL, order.RetryAfter = r.location(), r.retryAfter()
+		order.URL, order.RetryAfter = r.location(), r.pollAfter()
 	}
 	return order, err
 }
@@ -109,14 +109,18 @@ func (c *Client) Authorization(ctx context.Context, url string) (*Authorization,
 	r, err := c.read(ctx, url)
 	authorization, err := decode[Authorization](r, err)
 	if err == nil {
-		authorization.RetryAfter = r.retryAfter()
+		authorization.RetryAfter = r.pollAfter()
 	}
 	return authorization, err
 }
 
-// Accept asks the CA to validate a challenge.
+// Accept asks the CA to validate a challenge. Let's Encrypt answers "conflict" when
+// it is doing so already, which the challenge's status there never shows.
 func (c *Client) Accept(ctx context.Context, url string) error {
 	_, err := c.post(ctx, everything, url, []byte("{}"))
+	if Is(err, "conflict") {
+		return nil
+	}
 	return err
 }
 

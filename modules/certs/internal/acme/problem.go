@@ -49,6 +49,12 @@ func Refused(err error) bool {
 	return ok && p.Status/100 == 4 && p.RetryAfter == 0 && p.Status != http.StatusRequestTimeout && p.kind() != "badNonce"
 }
 
+// NotFound reports whether the CA says that it has no such order, authorization or certificate.
+func NotFound(err error) bool {
+	p, ok := errors.AsType[*Problem](err)
+	return ok && p.Status == http.StatusNotFound
+}
+
 // Pause returns how long err says to wait, or 0.
 func Pause(err error) time.Duration {
 	if p, ok := errors.AsType[*Problem](err); ok {

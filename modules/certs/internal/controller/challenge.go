@@ -75,7 +75,8 @@ func (r *challengeRun) takeTurn(step func() error) error {
 // retryAfter shows an error, and sets the timer for the next attempt.
 func (r *challengeRun) retryAfter(err error) {
 	pause := acme.Pause(err)
-	if throttled, ok := errors.AsType[*dns01.ThrottledError](err); ok {
+	throttled, ok := errors.AsType[*dns01.ThrottledError](err)
+	if r.pace.throttled = ok; ok {
 		pause = throttled.RetryAfter
 	}
 	r.status.Reason = api.Clip(err.Error())
@@ -86,7 +87,7 @@ func (c *challenges) reconcile(ctx context.Context, run *pintle.Run[api.Challeng
 	r := c.newRun(run)
 	return r.takeTurn(func() error {
 		if !r.status.State.Final() {
-			if err := r.advance(ctx); acme.Refused(err) {
+			if err := r.advance(ctx); r.pace.refused(err) {
 				r.status.State, r.status.Reason = api.Errored, api.Clip(err.Error())
 			} else if err != nil {
 				r.retryAfter(err)

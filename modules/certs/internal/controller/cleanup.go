@@ -40,6 +40,9 @@ func (c *challenges) finalize(ctx context.Context, run *pintle.Run[api.Challenge
 	if r.pace.cleanups == 0 {
 		r.pace.waits = 0
 	}
+	if !r.pace.throttled { // a clean-up does not call the CA, whose pause may last for days
+		r.pace.quietUntil = time.Time{}
+	}
 	_ = r.takeTurn(func() error {
 		err := r.cleanUp(ctx)
 		if done = err == nil; done {

@@ -98,7 +98,7 @@ func (r *orderRun) conclude(err error) {
 	switch {
 	case r.ended():
 		return
-	case isRefusal(err) || acme.Refused(err):
+	case isRefusal(err) || r.pace.refused(err):
 		r.fail(api.Errored, err.Error())
 		return
 	case err == nil:

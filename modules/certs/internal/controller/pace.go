@@ -1,23 +1,30 @@
 package controller
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"sync"
 	"time"
 
+	"github.com/pintle-dev/pintle/modules/certs/internal/acme"
 	"github.com/pintle-dev/pintle/modules/certs/internal/api"
 )
 
 const (
 	firstWait   = 100 * time.Millisecond
 	longestWait = 20 * time.Second
+	// replicaLag is how long a CA may take to find what it has just made.
+	replicaLag = time.Minute
 )
 
 // pace is the timers of an Order or a Challenge.
 type pace struct {
 	waits int
-	// quietUntil is the end of a Retry-After.
+	// quietUntil is the end of a Retry-After, and throttled says that it was a DNS provider's.
 	quietUntil time.Time
+	throttled  bool
+	// missing is since when the CA has answered every step with 404.
+	missing time.Time
 	// began is when this process first saw an Order placed, and expires when the CA will drop it.
 	began, expires time.Time
 	// refreshed is when a Challenge's authorization was last read, and visible when its self-check first passed.
@@ -39,6 +46,17 @@ func (p *pace) next(asked time.Duration) time.Duration {
 	}
 	p.waits++
 	return min(wait, longestWait)
+}
+
+// refused reports whether the outcome of a step is the CA's last word. A 404 is so only
+// when it lasts: Let's Encrypt reads from replicas, which can lack what it has just made.
+func (p *pace) refused(err error) bool {
+	if !acme.NotFound(err) {
+		p.missing = time.Time{}
+		return acme.Refused(err)
+	}
+	p.missing = cmp.Or(p.missing, time.Now())
+	return time.Since(p.missing) >= replicaLag
 }
 
 // A line spaces out the retries of those that were turned away, so that their cost does not grow with their number.

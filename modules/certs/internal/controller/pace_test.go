@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/pintle-dev/pintle/modules/certs/internal/acme"
 	"github.com/pintle-dev/pintle/modules/certs/internal/api"
 )
 
@@ -28,6 +29,25 @@ func TestWaitsGrowFromAFractionOfASecondTo20(t *testing.T) {
 	if asked := p.next(time.Hour); last != 20*time.Second || asked != time.Hour {
 		t.Errorf("the longest wait is %s, and Retry-After of an hour gave %s", last, asked)
 	}
+}
+
+func TestOnlyA404ThatLastsAMinuteIsARefusal(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var p pace
+		missing := &acme.Problem{Status: 404}
+		for i, step := range []struct {
+			after   time.Duration
+			err     error
+			refused bool
+		}{
+			{0, missing, false}, {time.Hour, nil, false}, {0, missing, false}, {59 * time.Second, missing, false},
+			{time.Second, missing, true}, {0, &acme.Problem{Status: 403}, true},
+		} {
+			if time.Sleep(step.after); p.refused(step.err) != step.refused {
+				t.Errorf("step %d: want refused to be %t", i, step.refused)
+			}
+		}
+	})
 }
 
 func TestNoNamespaceOrIssuerTakesEveryWorker_C3(t *testing.T) {
