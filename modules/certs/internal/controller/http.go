@@ -201,7 +201,7 @@ func (p *httpProof) cleanUp(ctx context.Context) error {
 		p.objects.RemovePath(ingress)
 		return nil
 	})
-	if errors.Is(err, pintle.ErrNotFound) || apierrors.IsNotFound(err) {
+	if errors.Is(err, pintle.ErrNotFound) {
 		return nil
 	}
 	return err
