@@ -80,7 +80,7 @@ func (r *challengeRun) retryAfter(err error) {
 		pause = throttled.RetryAfter
 	}
 	r.status.Reason = api.Clip(err.Error())
-	r.run.RequeueAfter(r.pace.next(pause))
+	r.run.RequeueAfter(r.pace.retry(pause))
 }
 
 func (c *challenges) reconcile(ctx context.Context, run *pintle.Run[api.Challenge]) error {

@@ -106,7 +106,7 @@ func (r *orderRun) conclude(err error) {
 	default:
 		r.status.Reason = api.Clip(err.Error())
 		if !isUnmet(err) {
-			r.run.RequeueAfter(r.pace.next(acme.Pause(err)))
+			r.run.RequeueAfter(r.pace.retry(acme.Pause(err)))
 		}
 	}
 	if pause := acme.Pause(err); pause > 0 { // time spent obeying the CA does not count

@@ -15,11 +15,16 @@ const (
 	longestWait = 20 * time.Second
 	// replicaLag is how long a CA may take to find what it has just made.
 	replicaLag = time.Minute
+	// Work counts as failing after patience errors in a row, or after one that took slowFailure to come.
+	patience    = 3
+	slowFailure = time.Second
 )
 
 // pace is the timers of an Order or a Challenge.
 type pace struct {
 	waits int
+	// failures counts the steps in a row that ended in an error. Waiting for the CA is none.
+	failures int
 	// quietUntil is the end of a Retry-After, and throttled says that it was a DNS provider's.
 	quietUntil time.Time
 	throttled  bool
@@ -46,6 +51,12 @@ func (p *pace) next(asked time.Duration) time.Duration {
 	}
 	p.waits++
 	return min(wait, longestWait)
+}
+
+// retry is next, after an error.
+func (p *pace) retry(asked time.Duration) time.Duration {
+	p.failures++
+	return p.next(asked)
 }
 
 // refused reports whether the outcome of a step is the CA's last word. A 404 is so only
@@ -148,12 +159,19 @@ func (m *module) turn(p *pace, kind, namespace string, issuer api.IssuerRef, req
 		requeue(quiet)
 		return nil
 	}
-	release := m.shares.take(kind, namespace, issuer, p.waits > 0)
+	release := m.shares.take(kind, namespace, issuer, p.failures >= patience)
 	if release == nil {
 		soon := 250 * time.Millisecond << min(p.waits, 2)
 		requeue(m.shares.lineFor(kind, namespace, issuer).join(soon/2+rand.N(soon), 2*time.Millisecond))
 		return nil
 	}
 	defer release()
-	return step()
+	began, failures := time.Now(), p.failures
+	err := step()
+	if p.failures == failures {
+		p.failures = 0
+	} else if time.Since(began) >= slowFailure {
+		p.failures = max(p.failures, patience)
+	}
+	return err
 }

@@ -70,6 +70,38 @@ func TestNoNamespaceOrIssuerTakesEveryWorker_C3(t *testing.T) {
 	}
 }
 
+func TestOnlyFailingWorkQueuesBehindFailingWork_C3(t *testing.T) {
+	waits := func(p *pace) { p.next(0) }
+	fails := func(p *pace) { p.retry(0) }
+	timesOut := func(p *pace) { time.Sleep(4 * time.Second); p.retry(0) }
+	for name, c := range map[string]struct {
+		steps []func(*pace)
+		runs  bool
+	}{
+		"polling the CA":          {[]func(*pace){waits, waits, waits, waits}, true},
+		"two early self-checks":   {[]func(*pace){fails, fails}, true},
+		"recovered":               {[]func(*pace){fails, fails, timesOut, waits}, true},
+		"three errors in a row":   {[]func(*pace){fails, fails, fails}, false},
+		"one error after a stall": {[]func(*pace){timesOut}, false},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			m, p, issuer, ran := new(module), new(pace), api.IssuerRef{Name: "a"}, false
+			turn := func(step func(*pace)) {
+				_ = m.turn(p, "Challenge", "a", issuer, func(time.Duration) {}, func() error { step(p); return nil })
+			}
+			for _, step := range c.steps {
+				turn(step)
+			}
+			for m.shares.take("Challenge", "a", issuer, true) != nil {
+				continue
+			}
+			if turn(func(*pace) { ran = true }); ran != c.runs {
+				t.Errorf("%s: ran is %t while failing work has all that it may", name, ran)
+			}
+		})
+	}
+}
+
 func TestChildNamesStayValidAndDistinct(t *testing.T) {
 	long := strings.Repeat("a.", 126)
 	a, b := childName(childName(long+"a", "12"), "0123456789"), childName(childName(long+"b", "12"), "0123456789")
