@@ -95,7 +95,7 @@ func (p *Packer) Pack(f *Family, data []byte, neighbour *Blob) Blob {
 		}
 		return Plain(data)
 	case p.root == nil:
-		p.root = &Blob{data: slices.Grow(join(plain, data), 16)}
+		p.root = plainBase(data)
 		f.base = p.root
 		return *p.root
 	case f.base == nil:
@@ -109,7 +109,7 @@ func (p *Packer) Pack(f *Family, data []byte, neighbour *Blob) Blob {
 				return nil
 			}
 			if closer := difference(s2.MakeDict(content, nil), data); 2*len(closer) < blob.Size() {
-				f.base = new(p.against(p.root, content))
+				f.base = p.rebase(content)
 				blob = Blob{base: f.base, data: closer}
 			}
 			return nil
@@ -117,6 +117,18 @@ func (p *Packer) Pack(f *Family, data []byte, neighbour *Blob) Blob {
 	}
 	return blob
 }
+
+// rebase keeps a small base as it is: undoing it would be a large part of each read, and save little.
+func (p *Packer) rebase(content []byte) *Blob {
+	const smallBase = 2048
+	if len(content) <= smallBase {
+		return plainBase(content)
+	}
+	return new(p.against(p.root, content))
+}
+
+// plainBase leaves the 16 spare bytes without which s2 copies a dictionary.
+func plainBase(data []byte) *Blob { return &Blob{data: slices.Grow(join(plain, data), 16)} }
 
 func fitsDictionary(data []byte) bool {
 	return len(data) >= s2.MinDictSize && len(data) <= s2.MaxDictSize

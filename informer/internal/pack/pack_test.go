@@ -67,3 +67,15 @@ func TestCompressionFollowsAFamilyAsItDrifts(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyALargeBaseIsItselfADifference(t *testing.T) {
+	for size, nested := range map[int]bool{1000: false, 4000: true} {
+		var packer Packer
+		var family Family
+		packer.Pack(&family, noise(0, size), nil)
+		first := packer.Pack(&family, noise(1, size), nil)
+		if twin := packer.Pack(&family, noise(1, size), &first); twin.Size() > 100 || (twin.base.base != nil) != nested {
+			t.Errorf("a twin of %d bytes takes %d, and its base has the base %p", size, twin.Size(), twin.base.base)
+		}
+	}
+}
