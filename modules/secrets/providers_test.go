@@ -21,6 +21,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/pintle-dev/pintle/internal/testenv"
+	"github.com/pintle-dev/pintle/modules/secrets/internal/api"
 	"github.com/pintle-dev/pintle/modules/secrets/provider"
 	"github.com/pintle-dev/pintle/modules/secrets/provider/fake"
 	"github.com/pintle-dev/pintle/modules/secrets/provider/kubernetes"
@@ -151,6 +152,69 @@ func TestVaultSpendsATokenOfFewUses(t *testing.T) {
 	if logins, all := tap.count("/login"), tap.count("/"); logins != 2 || all != 8 {
 		t.Errorf("got %d logins in %d calls", logins, all)
 	}
+}
+
+// Vault revokes a token at its last use, and with it every lease that it was given.
+func TestVaultLeasesOutliveATokenOfFewUses(t *testing.T) {
+	t.Parallel()
+	const name = "few-leases"
+	appRole(t, name, `"token_num_uses":2`)
+	vaultPost(t, "sys/mounts/"+name, `{"type":"ssh"}`)
+	vaultPost(t, name+"/roles/r", `{"key_type":"otp","default_user":"u","cidr_list":"127.0.0.0/8"}`)
+	tap := newTap(t)
+	client := open(t, vault.New(vault.Options{}), credentials(name), `{"server":%q,"auth":{"appRole":{"path":%q,"roleRef":%s,"secretRef":%[3]s}}}`, tap.URL, name, authRef)
+	issuer := client.(interface {
+		Issue(context.Context, *api.DynamicSpec) (map[string][]byte, time.Duration, error)
+	})
+	var leases []string
+	for range 3 {
+		values, _, err := issuer.Issue(t.Context(), &api.DynamicSpec{Method: "POST", Path: name + "/creds/r", Parameters: []byte(`{"ip":"127.0.0.1"}`), ResultType: "Raw"})
+		must(t, err)
+		leases = append(leases, string(values["lease_id"]))
+	}
+	for _, lease := range leases {
+		_, err := asRoot(t, "POST", "sys/leases/lookup", fmt.Sprintf(`{"lease_id":%q}`, lease))
+		must(t, err)
+	}
+	if logins := tap.count("/login"); logins != len(leases) {
+		t.Errorf("got %d logins", logins)
+	}
+}
+
+func TestAVaultPushKeepsHistoryAndMetadata(t *testing.T) {
+	t.Parallel()
+	client := open(t, vault.New(vault.Options{}), credentials("root"), `{"server":%q,"path":"secret","auth":{"tokenSecretRef":%s}}`, vaultURL(t), authRef)
+	writer := client.(provider.Writer)
+	expect := func(t *testing.T, ref provider.Ref, property, want string) {
+		t.Helper()
+		secret, err := client.Read(t.Context(), ref)
+		must(t, err)
+		if got, err := secret.Value(property); string(got) != want {
+			t.Errorf("%s: got %q, %v; want %q", property, got, err, want)
+		}
+	}
+	t.Run("an unchanged value makes no version", func(t *testing.T) {
+		for _, c := range [][2]string{{"1", "1"}, {"1", "1"}, {"2", "2"}} {
+			must(t, writer.Write(t.Context(), provider.Item{Key: "kept/same", Value: []byte(`{"url":"a\/\u00e9","nested":{"z":` + c[0] + `,"a":true}}`)}))
+			expect(t, provider.Ref{Key: "kept/same", Metadata: true}, "current_version", c[1])
+		}
+	})
+	t.Run("metadata that was set beforehand stays", func(t *testing.T) {
+		vaultPost(t, "secret/metadata/kept/tagged", `{"custom_metadata":{"owner":"shop"}}`)
+		must(t, writer.Write(t.Context(), provider.Item{Key: "kept/tagged", Property: "a", Value: []byte("1")}))
+		expect(t, provider.Ref{Key: "kept/tagged", Metadata: true}, "owner", "shop")
+		expect(t, provider.Ref{Key: "kept/tagged", Metadata: true}, "managed-by", "external-secrets")
+	})
+	t.Run("a deleted version can be brought back", func(t *testing.T) {
+		for _, property := range []string{"a", "b"} {
+			must(t, writer.Write(t.Context(), provider.Item{Key: "kept/deleted", Property: property, Value: []byte("1")}))
+		}
+		_, err := asRoot(t, "DELETE", "secret/data/kept/deleted", "")
+		must(t, err)
+		must(t, writer.Remove(t.Context(), provider.Item{Key: "kept/deleted", Property: "a"}))
+		vaultPost(t, "secret/undelete/kept/deleted", `{"versions":[2]}`)
+		expect(t, provider.Ref{Key: "kept/deleted"}, "b", "1")
+	})
 }
 
 func TestVaultFollowsAStandbyOnce(t *testing.T) {

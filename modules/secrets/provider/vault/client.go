@@ -117,7 +117,7 @@ func (c *client) callAs(ctx context.Context, r request, suits func(token) bool) 
 		return answer, t, err
 	}
 	rejected := t.value
-	if t, err = c.token(ctx, func(t token) bool { return t.value != rejected }); err != nil {
+	if t, err = c.token(ctx, func(t token) bool { return t.value != rejected && suits(t) }); err != nil {
 		return nil, t, err
 	}
 	if answer, err = c.send(ctx, namespace, t.value, r); errors.Is(err, errDenied) {

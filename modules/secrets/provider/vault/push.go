@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"reflect"
 
 	"github.com/pintle-dev/pintle/modules/secrets/internal/jsonedit"
 	"github.com/pintle-dev/pintle/modules/secrets/provider"
@@ -22,6 +23,7 @@ type stored struct {
 	data    object
 	version int64
 	marked  bool
+	custom  map[string]string
 }
 
 func (c *client) pushed(ctx context.Context, key string) (s stored, err error) {
@@ -39,22 +41,36 @@ func (c *client) pushed(ctx context.Context, key string) (s stored, err error) {
 		_ = json.Unmarshal(s.data[markField], &m.Custom) // anything else is no mark
 		delete(s.data, markField)
 	}
-	s.version, s.marked = m.Version, m.Custom["managed-by"] == mark["managed-by"]
+	s.version, s.custom, s.marked = m.Version, m.Custom, m.Custom["managed-by"] == mark["managed-by"]
 	if !s.marked && (s.data != nil || s.version > 0) {
 		return s, provider.ErrNotManaged
 	}
 	return s, nil
 }
 
+// same ignores the order of members and the escapes in strings, which Vault does not keep.
+func same(a, b object) bool {
+	parse := func(o object) (value any) {
+		decoder := json.NewDecoder(bytes.NewReader(encode(o)))
+		decoder.UseNumber()
+		_ = decoder.Decode(&value) // it was just encoded
+		return value
+	}
+	return reflect.DeepEqual(parse(a), parse(b))
+}
+
 func (c *client) put(ctx context.Context, key string, before stored, data object) error {
-	if before.data != nil && bytes.Equal(encode(before.data), encode(data)) {
+	if before.data != nil && same(before.data, data) {
 		return nil
 	}
 	if !c.versioned() {
 		data[markField] = encode(mark)
 	} else {
 		if !before.marked {
-			body := encode(map[string]map[string]string{markField: mark})
+			custom := map[string]string{} // Vault replaces all of it
+			maps.Copy(custom, before.custom)
+			maps.Copy(custom, mark)
+			body := encode(map[string]map[string]string{markField: custom})
 			if _, err := c.call(ctx, request{method: http.MethodPost, path: c.pathOf("metadata", key), body: body}); err != nil {
 				return err
 			}
@@ -89,6 +105,9 @@ func (c *client) Remove(ctx context.Context, item provider.Item) error {
 		return nil
 	} else if err != nil || !before.marked {
 		return err
+	}
+	if property != "" && before.data == nil && before.version > 0 {
+		return nil // the latest version is deleted, and its other properties may yet be brought back
 	}
 	rest := maps.Clone(before.data)
 	if delete(rest, property); property != "" && len(rest) > 0 {

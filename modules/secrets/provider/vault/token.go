@@ -30,8 +30,10 @@ func (t token) lasts() bool {
 	return t.life == 0 || time.Since(t.issued) < t.life-min(t.life/5, time.Minute)
 }
 
-// young is for issuing credentials, which end with the token.
-func (t token) young() bool { return t.life == 0 || time.Since(t.issued) < t.life/5 }
+// young is for issuing credentials, which end with the token. Its last use ends it too, so one with a limit serves once.
+func (t token) young() bool {
+	return (t.uses == 0 || t.used == 0) && (t.life == 0 || time.Since(t.issued) < t.life/5)
+}
 
 // token returns one for a single request. It logs in unless the present one suits, and makes do with that if it must.
 func (c *client) token(ctx context.Context, suits func(token) bool) (token, error) {
@@ -49,7 +51,7 @@ func (c *client) token(ctx context.Context, suits func(token) bool) (token, erro
 		if l.failure == nil || time.Since(l.failedAt) > time.Second {
 			c.replaceToken(ctx)
 		}
-		if l.failure != nil && (!l.current.valid() || !errors.Is(l.failure, provider.ErrTemporary)) {
+		if l.failure != nil && (!l.current.valid() || l.current.uses > 0 || !errors.Is(l.failure, provider.ErrTemporary)) {
 			return token{}, fmt.Errorf("logging in at auth/%s: %w", l.mount, l.failure)
 		}
 	}
