@@ -102,13 +102,15 @@ func optional(text string) *string {
 
 // noCredentials keeps the code of the SDK's error, and drops its message. It can never pass for a missing secret.
 func noCredentials(err error) error {
-	cause := guard.Explain(err)
+	cause, passing := guard.Explain(err), retry.IsErrorRetryables(retry.DefaultRetryables).IsErrorRetryable(err).Bool()
 	if mint, ok := errors.AsType[mintError](err); ok {
 		cause = mint.error
 	} else if refused, ok := errors.AsType[smithy.APIError](err); ok && errorCode.MatchString(refused.ErrorCode()) {
 		cause = errors.New(refusal{code: refused.ErrorCode()}.Error())
+		// STS gives these when it cannot reach the cluster's issuer, and the SDK retries both.
+		passing = passing || refused.ErrorCode() == "IDPCommunicationError" || refused.ErrorCode() == "InvalidIdentityToken"
 	}
-	if retry.IsErrorRetryables(retry.DefaultRetryables).IsErrorRetryable(err).Bool() && !errors.Is(cause, provider.ErrTemporary) {
+	if passing && !errors.Is(cause, provider.ErrTemporary) {
 		cause = guard.Temporary(cause)
 	}
 	return fmt.Errorf("getting credentials: %w", cause)

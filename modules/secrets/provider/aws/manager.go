@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"unicode/utf8"
 
@@ -103,6 +104,9 @@ func (m *manager) Read(ctx context.Context, ref provider.Ref) (provider.Secret, 
 	return provider.JSON(stored.value()), err
 }
 
+// filterable is what ListSecrets takes in a filter. A tag's key may hold other letters too.
+var filterable = regexp.MustCompile(`^[a-zA-Z0-9 :_@/+=.-]+$`)
+
 func (m *manager) Find(ctx context.Context, q provider.Query) (map[string][]byte, error) {
 	if q.Name == nil && len(q.Tags) == 0 {
 		return nil, errors.New("find needs name or tags")
@@ -112,7 +116,7 @@ func (m *manager) Find(ctx context.Context, q provider.Query) (map[string][]byte
 		in.Filters = append(in.Filters, filter{Key: "name", Values: []string{q.Path}})
 	}
 	for key := range q.Tags {
-		if len(in.Filters) < 10 { // the most that AWS takes; the tags are compared below
+		if len(in.Filters) < 10 && filterable.MatchString(key) { // AWS takes no more; the tags are compared below
 			in.Filters = append(in.Filters, filter{Key: "tag-key", Values: []string{key}})
 		}
 	}
@@ -174,6 +178,8 @@ func (m *manager) Write(ctx context.Context, item provider.Item) error {
 		return err
 	case len(value) == 0 || text && !utf8.Valid(value):
 		return errors.New("the value is empty, or not UTF-8 text as secretPushFormat string needs")
+	case len(value) > 64<<10:
+		return errors.New("the value is over the 64 KiB that Secrets Manager holds")
 	case about.Name == "":
 		return do(ctx, m.service, "CreateSecret", secretRequest{
 			Name: name, content: contentOf(value, text), Token: string(uuid.NewUUID()), Description: options.Description, KMSKeyID: options.KMSKeyID, Tags: missing,

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
 	"unicode/utf8"
 
@@ -156,6 +157,14 @@ func (p *parameters) pushed(ctx context.Context, name string) (parameter, tags, 
 	return stored, have, err
 }
 
+// explainSize stands in for AWS's hidden message. The size is not checked beforehand, since an account sets its own default tier.
+func explainSize(value []byte, err error) error {
+	if codeOf(err) == "ValidationException" && len(value) > 4<<10 {
+		return fmt.Errorf("%w: a parameter holds 4 KiB, or 8 KiB in the tier Advanced", err)
+	}
+	return err
+}
+
 func (p *parameters) Write(ctx context.Context, item provider.Item) error {
 	options, err := parseParameterOptions(item.Options)
 	if err != nil {
@@ -174,12 +183,12 @@ func (p *parameters) Write(ctx context.Context, item provider.Item) error {
 	case len(value) == 0 || !utf8.Valid(value):
 		return errors.New("the value is empty, or not UTF-8 text as Parameter Store needs")
 	case !in.Overwrite: // only a creation may carry tags
-		return do(ctx, p.service, "PutParameter", struct {
+		return explainSize(value, do(ctx, p.service, "PutParameter", struct {
 			parameterRequest
 			Tags tags
-		}{in, missing})
+		}{in, missing}))
 	case before != parameter{in.Value, in.Type}:
-		err = do(ctx, p.service, "PutParameter", in)
+		err = explainSize(value, do(ctx, p.service, "PutParameter", in))
 	}
 	if err != nil || len(missing) == 0 {
 		return err

@@ -117,6 +117,9 @@ func call[Out, In any](ctx context.Context, s *service, operation string, in In)
 		if err := signer.NewSigner().SignHTTP(ctx, identity, signed, hex.EncodeToString(digest[:]), s.name, s.region, now); err != nil {
 			return fmt.Errorf("signing the request: %w", err)
 		}
+		if !strings.Contains(signed.URL.Hostname(), ":") {
+			signed.URL.Host = signed.Host // the signature leaves a default port out, so the request must too
+		}
 		reply, text, err := guard.Call(ctx, s.http, http.MethodPost, signed.URL.String(), signed.Header, body)
 		switch {
 		case err != nil:

@@ -1,8 +1,12 @@
 package aws
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"regexp"
@@ -55,6 +59,9 @@ func TestFailuresAreToldApart(t *testing.T) {
 		{ofManager, 200, "{}", "not one of AWS's", 1},
 		{`"service":"ParameterStore"`, 200, "", "not one of AWS's", 1},
 		{withRole, 400, stsError("Throttling"), "getting credentials: AWS answered Throttling", 2},
+		{withRole, 400, stsError("IDPCommunicationError"), "AWS answered IDPCommunicationError", 2},
+		{withRole, 400, stsError("InvalidIdentityToken"), "AWS answered InvalidIdentityToken", 2},
+		{withRole, 403, stsError("AccessDenied"), "AWS answered AccessDenied", 1},
 		{withRole, 400, stsError("ResourceNotFoundException"), "getting credentials", 1},
 	} {
 		var calls atomic.Int32
@@ -96,6 +103,59 @@ func TestAFindIsWholeOrFails(t *testing.T) {
 		found, err := client.(provider.Finder).Find(t.Context(), provider.Query{Name: regexp.MustCompile(".")})
 		if got := fmt.Sprintf("%s %v", found, err); got != want {
 			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
+
+func TestATagThatNoFilterTakesIsStillFound(t *testing.T) {
+	client := against(t, ofManager, func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		if strings.HasSuffix(r.Header.Get("X-Amz-Target"), "ListSecrets") && string(body) != `{"MaxResults":100,"Filters":[{"Key":"tag-key","Values":["env"]}]}` {
+			t.Errorf("sent %s", body)
+		}
+		fmt.Fprint(w, `{"SecretString":"v","SecretList":[
+			{"Name":"a","Tags":[{"Key":"env","Value":"x"},{"Key":"équipe","Value":"y"}]},{"Name":"b","Tags":[{"Key":"env","Value":"x"}]}]}`)
+	})
+	found, err := client.(provider.Finder).Find(t.Context(), provider.Query{Tags: map[string]string{"env": "x", "équipe": "y"}})
+	if got := fmt.Sprintf("%s %v", found, err); got != "map[a:v] <nil>" {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestAValueThatIsTooLargeIsExplained(t *testing.T) {
+	const ofParameters, refused = `"service":"ParameterStore"`, "AWS answered ValidationException"
+	for _, c := range []struct {
+		fields string
+		size   int
+		want   string
+	}{
+		{ofManager, 65536, refused},
+		{ofManager, 65537, "the value is over the 64 KiB that Secrets Manager holds"},
+		{ofParameters, 4096, refused},
+		{ofParameters, 4097, refused + ": a parameter holds 4 KiB, or 8 KiB in the tier Advanced"},
+	} {
+		client := against(t, c.fields, func(w http.ResponseWriter, r *http.Request) {
+			absent := map[string]string{"secretsmanager.DescribeSecret": "ResourceNotFoundException", "AmazonSSM.GetParameter": "ParameterNotFound"}
+			w.Header().Set("X-Amzn-Errortype", cmp.Or(absent[r.Header.Get("X-Amz-Target")], "ValidationException"))
+			w.WriteHeader(http.StatusBadRequest)
+		})
+		if err := client.(provider.Writer).Write(t.Context(), provider.Item{Key: "k", Value: []byte(strings.Repeat("x", c.size))}); fmt.Sprint(err) != c.want {
+			t.Errorf("%s, %d bytes: got %v", c.fields, c.size, err)
+		}
+	}
+}
+
+// Whatever the port, the connection goes to the test's own server.
+func TestTheHostIsSentAsItIsSigned(t *testing.T) {
+	m := against(t, ofManager, func(w http.ResponseWriter, r *http.Request) { fmt.Fprintf(w, `{"SecretString":%q}`, r.Host) }).(*manager)
+	own := strings.TrimPrefix(m.endpoint, "http://")
+	m.http = &http.Client{Transport: &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, network, _ string) (net.Conn, error) {
+		return providertest.DialLoopback(ctx, network, own)
+	}}}
+	for endpoint, want := range map[string]string{"http://127.0.0.1:80": "127.0.0.1", "http://127.0.0.1:81": "127.0.0.1:81"} {
+		m.endpoint = endpoint
+		if got, err := m.get(t.Context(), "k", ""); string(got.value()) != want {
+			t.Errorf("%s: got %q, %v", endpoint, got.value(), err)
 		}
 	}
 }
