@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
+	"regexp"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -15,6 +17,20 @@ type JSON []byte
 
 // maxPathGrowth bounds the parts of a gjson path that can each multiply the size of its result.
 const maxPathGrowth = 6
+
+// repeating finds two modifiers and literals, which can each repeat text for every element at every depth.
+var repeating = regexp.MustCompile(`@pretty|@dig|\B![^=%]`)
+
+// outgrows reports whether those could make over 64 MiB. gjson has no limit of its own.
+func (j JSON) outgrows(path string) bool {
+	repeats := len(repeating.FindAllStringIndex(path, -1))
+	if repeats == 0 {
+		return false
+	}
+	text := string(j) + path
+	depth := 1 + strings.Count(text, "[") + strings.Count(text, "{") + strings.Count(text, `\u`) // at most, also after @fromstr
+	return float64(len(text))*math.Pow(float64(depth)*float64(len(path)), float64(repeats)) > 64<<20
+}
 
 // Value implements [Secret].
 func (j JSON) Value(property string) ([]byte, error) {
@@ -29,6 +45,9 @@ func (j JSON) Value(property string) ([]byte, error) {
 		}
 		if growth > maxPathGrowth {
 			return nil, fmt.Errorf("a property may have at most %d modifiers and selections", maxPathGrowth)
+		}
+		if j.outgrows(property) {
+			return nil, errors.New("the secret is too large for a property with @pretty, @dig or a literal")
 		}
 		found = gjson.GetBytes(j, property)
 	}
