@@ -1,6 +1,8 @@
 package main
 
 import (
+	"bytes"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -20,7 +22,14 @@ func TestBuildPinsTheImageInEveryForm(t *testing.T) {
 		t.Fatalf("build printed %q", pinned)
 	}
 	for _, result := range []string{"image.tar", "yaml", "kustomize", "helm"} {
-		run(t, dir, nil, "grep", "-rq", digest, filepath.Join("dist", result))
+		found := false
+		err := filepath.WalkDir(filepath.Join(dir, "dist", result), func(path string, entry fs.DirEntry, err error) error {
+			found = found || err == nil && !entry.IsDir() && bytes.Contains(must(os.ReadFile(path)), []byte(digest))
+			return err
+		})
+		if err != nil || !found {
+			t.Errorf("%s does not hold %s: %v", result, digest, err)
+		}
 	}
 	if text := string(must(os.ReadFile(filepath.Join(dir, "dist/yaml/shop.yaml")))); !strings.Contains(text, "image: "+pinned+"\n") || !strings.Contains(text, "replicas: 3") {
 		t.Errorf("the manifests lack the image or the replicas:\n%s", text)

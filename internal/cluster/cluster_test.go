@@ -260,7 +260,7 @@ func TestAssetsAreUsedAndATakenPortIsRetried(t *testing.T) {
 	built, err := findPrograms(t.Context(), Options{Progress: os.Stderr})
 	must(t, err)
 	assets := t.TempDir()
-	script := fmt.Sprintf("#!/bin/sh\nif mkdir tried; then echo 'bind: address already in use'; exit 1; fi\nexec '%s' \"$@\"\n",
+	script := fmt.Sprintf("#!/bin/sh\nif [ ! -e tried ]; then : >tried; echo 'bind: address already in use'; exit 1; fi\nexec '%s' \"$@\"\n",
 		strings.Join(built[apiServer], "' '"))
 	must(t, os.WriteFile(filepath.Join(assets, apiServer), []byte(script), 0o755))
 	t.Setenv("KUBEBUILDER_ASSETS", assets)
