@@ -92,6 +92,9 @@ func must(t *testing.T, err error) {
 func members(t *testing.T, pgid int) (names []string) {
 	t.Helper()
 	out, err := exec.Command("ps", "-A", "-o", "pgid=", "-o", "stat=", "-o", "comm=").Output()
+	if errors.Is(err, exec.ErrNotFound) {
+		t.Skip("needs ps, which is not on PATH")
+	}
 	must(t, err)
 	for line := range strings.Lines(string(out)) {
 		if f := strings.Fields(line); len(f) > 2 && f[0] == strconv.Itoa(pgid) && f[1][0] != 'Z' {

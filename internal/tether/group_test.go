@@ -30,8 +30,11 @@ func start(t *testing.T, grace time.Duration, script string) (*Group, *bufio.Rea
 	if _, err := g.Start(cmd); err != nil {
 		t.Fatal(err)
 	}
+	if err := r.SetDeadline(time.Now().Add(time.Minute)); err != nil {
+		t.Fatal(err)
+	}
 	out := bufio.NewReader(r)
-	if _, err := out.ReadString('\n'); errors.Join(err, r.SetDeadline(time.Now().Add(time.Minute))) != nil {
+	if _, err := out.ReadString('\n'); err != nil {
 		t.Fatal(err)
 	}
 	return g, out
