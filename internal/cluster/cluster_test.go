@@ -88,13 +88,17 @@ func must(t *testing.T, err error) {
 	}
 }
 
+func needPS(t *testing.T) {
+	t.Helper()
+	if _, err := exec.LookPath("ps"); err != nil {
+		t.Skip("needs ps, which is not on PATH")
+	}
+}
+
 // members lists the live processes of a process group.
 func members(t *testing.T, pgid int) (names []string) {
 	t.Helper()
 	out, err := exec.Command("ps", "-A", "-o", "pgid=", "-o", "stat=", "-o", "comm=").Output()
-	if errors.Is(err, exec.ErrNotFound) {
-		t.Skip("needs ps, which is not on PATH")
-	}
 	must(t, err)
 	for line := range strings.Lines(string(out)) {
 		if f := strings.Fields(line); len(f) > 2 && f[0] == strconv.Itoa(pgid) && f[1][0] != 'Z' {
@@ -105,6 +109,7 @@ func members(t *testing.T, pgid int) (names []string) {
 }
 
 func TestRestartKeepsDataAndStopLeavesNothing(t *testing.T) {
+	needPS(t)
 	t.Parallel()
 	c, err := Start(t.Context(), Options{NoControllers: true, Progress: os.Stderr})
 	must(t, err)
@@ -165,6 +170,7 @@ func TestSingleRestartsKeepDataAndCompactionForgetsHistory(t *testing.T) {
 }
 
 func TestKillingTheParentLeavesNothing(t *testing.T) {
+	needPS(t)
 	t.Parallel()
 	tmp := t.TempDir()
 	cmd := parent("start")
