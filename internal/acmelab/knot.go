@@ -145,12 +145,15 @@ zone:
 
 const zoneFile = "$TTL 60\n@ SOA ns hostmaster 1 3600 600 86400 1\n@ NS ns\nns A 127.0.0.1\n"
 
+// ErrNoKnot is what StartKnot returns on a machine without the program.
+var ErrNoKnot = errors.New("the name server knotd is not installed: its package is called knot")
+
 // StartKnot listens on a loopback host, at a free port if port is 0.
 func StartKnot(ctx context.Context, host string, port int) (k *Knot, err error) {
 	program, err := exec.LookPath("knotd")
 	if err != nil {
 		if program, err = exec.LookPath("/usr/sbin/knotd"); err != nil {
-			return nil, errors.New("the name server knotd is not installed: its package is called knot")
+			return nil, ErrNoKnot
 		}
 	}
 	if port == 0 {

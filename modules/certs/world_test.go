@@ -63,7 +63,11 @@ func newWorld(t *testing.T) *world {
 var sharedCRDs sync.Map // API server to *sync.Once
 
 func worldOn(t *testing.T, admin *rest.Config, kubeconfig string) *world {
-	check(t, startServers())
+	err := startServers()
+	if errors.Is(err, acmelab.ErrNoKnot) {
+		t.Skip("needs knotd, which is not installed")
+	}
+	check(t, err)
 	admin.WarningHandler = rest.NoWarnings{}
 	w := &world{T: t, servers: running, admin: admin, kubeconfig: kubeconfig, client: testenv.ClientFor(t, admin), ns: testenv.NamespaceIn(t, admin)}
 	resolvers := []string{w.knot.Address}
