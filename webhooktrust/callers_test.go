@@ -17,6 +17,8 @@ import (
 	"github.com/pintle-dev/pintle/internal/testenv"
 )
 
+const postedUID = "posted"
+
 // post sends a review straight to the replica, as another Pod could.
 func (r *replica) post(path string, cert *tls.Certificate) int {
 	t := r.site.t
@@ -25,16 +27,16 @@ func (r *replica) post(path string, cert *tls.Certificate) int {
 		config.Certificates = []tls.Certificate{*cert}
 	}
 	client := http.Client{Transport: &http.Transport{TLSClientConfig: config, DisableKeepAlives: true}}
-	resp := must(client.Post("https://"+r.address+path, "application/json", strings.NewReader(`{"request":{"uid":"1"}}`)))(t)
+	resp := must(client.Post("https://"+r.address+path, "application/json", strings.NewReader(`{"request":{"uid":"`+postedUID+`"}}`)))(t)
 	defer resp.Body.Close()
 	return resp.StatusCode
 }
 
 func (r *replica) refuses(path string, cert *tls.Certificate, reason string) error {
-	calls := r.site.calls.Load()
+	posted := r.site.posted.Load()
 	return errors.Join(
 		equal("status for "+reason, r.post(path, cert), http.StatusForbidden),
-		equal("calls that reached the handler", r.site.calls.Load(), calls),
+		equal("posts that reached the handler", r.site.posted.Load(), posted),
 		equal("refusals for "+reason, metric(r.site.t, r.registry, "pintle_trust_refused_callers_total", reason) > 0, true))
 }
 
@@ -47,7 +49,8 @@ func TestOnlyCallersWithThePathTokenGetIn(t *testing.T) {
 	check(t, errors.Join(
 		r.refuses("/admit", nil, "NoToken"),
 		r.refuses("/"+newToken()+"/admit", nil, "WrongToken"),
-		equal("status with the token", r.post(prefix+"/admit", nil), http.StatusOK)))
+		equal("status with the token", r.post(prefix+"/admit", nil), http.StatusOK),
+		equal("posts that reached the handler", s.posted.Load(), 1)))
 
 	old := s.status().Signer
 	check(t, RotateNow(t.Context(), s.admin, s.options))

@@ -56,7 +56,9 @@ type site struct {
 	grantOnce sync.Once
 	account   *rest.Config
 	calls     atomic.Int64
-	started   int
+	// posted leaves out the API server's calls: a controller may write kube-root-ca.crt at any time.
+	posted  atomic.Int64
+	started int
 }
 
 func newSite(t *testing.T) *site { return newSiteIn(t, testenv.Config(t)) }
@@ -204,6 +206,9 @@ func (s *site) admit(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	s.calls.Add(1)
+	if review.Request.UID == postedUID {
+		s.posted.Add(1)
+	}
 	if !s.keepAlive {
 		w.Header().Set("Connection", "close")
 	}
