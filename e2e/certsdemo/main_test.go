@@ -1,13 +1,18 @@
 package main
 
 import (
+	"errors"
 	"strings"
 	"testing"
+
+	"github.com/pintle-dev/pintle/internal/acmelab"
 )
 
 func TestItPrintsACertificateFromPebble(t *testing.T) {
 	var out strings.Builder
-	if err := run(t.Context(), &out, t.Output()); err != nil {
+	if err := run(t.Context(), &out, t.Output()); errors.Is(err, acmelab.ErrNoKnot) {
+		t.Skip("needs knotd, which is not installed")
+	} else if err != nil {
 		t.Fatal(err)
 	}
 	for _, want := range []string{"*.shop.test", "Issued by: Pebble Intermediate"} {

@@ -121,10 +121,11 @@ func testUpgrade(t *testing.T, a *app) {
 }
 
 func testFailedFirstDeploy(t *testing.T, a *app) {
+	registry := testenv.Registry(t)
 	finish := keepChecking(t, a.unguarded)
 	a.fails(1, deployArgs("--parts=validate,crash"), "Deployment failure-system/failure cannot start", "the licence file is missing", "no webhook was added")
 	a.fails(1, deployArgs("--parts=validate,unready", "--timeout=15s"), "was not ready after 15s", "runs but is not ready")
-	a.fails(1, deployArgs("--image="+testenv.Registry(t)+"/absent:v1", "--timeout=15s"), "was not ready after 15s", "ErrImagePull")
+	a.fails(1, deployArgs("--image="+registry+"/absent:v1", "--timeout=15s"), "was not ready after 15s", "ErrImagePull")
 	finish()
 	a.run(deployArgs("--note=at last")...)
 	check(t, a.guards("at last"))
