@@ -38,8 +38,13 @@ type hooked struct {
 	before func(present bool, record dns01.Record) error
 }
 
+// errAlreadyThere from a hook makes Present succeed without a change.
+var errAlreadyThere = errors.New("the record is already there")
+
 func (h hooked) Present(ctx context.Context, env dns01.Env, record dns01.Record) error {
-	if err := h.before(true, record); err != nil {
+	if err := h.before(true, record); errors.Is(err, errAlreadyThere) {
+		return nil
+	} else if err != nil {
 		return err
 	}
 	return h.Solver.Present(ctx, env, record)
@@ -158,7 +163,32 @@ func TestAnOrderHasADeadlineAndIsPlacedAgain_C5(t *testing.T) {
 
 // Let's Encrypt answers a new order with one that is pending for the same names.
 func TestTwoCertificatesThatTheCAGivesOneOrderAreBothIssued(t *testing.T) {
+	shareOneOrder(newWorld(t))
+}
+
+func TestAChallengeWhoseRecordAnotherRemovedDoesNotWaitForIt(t *testing.T) {
 	w := newWorld(t)
+	var presents atomic.Int32
+	var removing atomic.Bool
+	// Both present the one record, and the second hears of its success only after the first has removed it.
+	w.hook(func(present bool, _ dns01.Record) error {
+		if !present {
+			removing.Store(true)
+			return nil
+		}
+		switch presents.Add(1) {
+		case 1:
+			w.eventually("both present", func() bool { return presents.Load() > 1 })
+		case 2:
+			w.eventually("the record is removed", func() bool { return removing.Load() && len(w.txt("_acme-challenge.$ZONE")) == 0 })
+			return errAlreadyThere
+		}
+		return nil
+	})
+	shareOneOrder(w)
+}
+
+func shareOneOrder(w *world) {
 	f := w.acme("")
 	var mu sync.Mutex
 	var first *httptest.ResponseRecorder

@@ -24,7 +24,7 @@ const interrupted = "The shared responder was restarted during validation. "
 
 const (
 	// refreshEvery is how often a waiting Challenge reads its authorization and presents its record
-	// again. Another Challenge for the same authorization may have settled the one, or removed the other.
+	// again. Someone else may have settled the one, or removed the other.
 	refreshEvery = 2 * time.Minute
 	// hopelessCleanups is how often a clean-up that cannot succeed is tried.
 	hopelessCleanups = 3
@@ -43,8 +43,9 @@ type proof interface {
 
 type challenges struct {
 	*module
-	router *router
-	events *pintle.Editor[corev1.Event]
+	router   *router
+	events   *pintle.Editor[corev1.Event]
+	removals removals
 }
 
 type challengeRun struct {
@@ -134,7 +135,7 @@ func (r *challengeRun) advance(ctx context.Context) error {
 	if key, err := answerTo(client, r.spec.Solver, r.spec.Token); !r.status.Processing && (err != nil || key != r.spec.Key) {
 		return lacking("its key is not that of the account of %s", r.spec.IssuerRef)
 	}
-	fresh := time.Since(r.pace.refreshed) > refreshEvery
+	fresh := time.Since(r.pace.refreshed) > refreshEvery || r.removals.since(r.spec.Key, r.pace.refreshed)
 	if fresh || r.pace.accepted || r.status.State == api.Processing {
 		if err := r.poll(ctx, client); err != nil || r.status.State.Final() {
 			return err
@@ -182,11 +183,12 @@ func (r *challengeRun) advance(ctx context.Context) error {
 
 // poll takes the state from the CA.
 func (r *challengeRun) poll(ctx context.Context, client *acme.Client) error {
+	asked := time.Now()
 	a, err := client.Authorization(ctx, r.spec.AuthorizationURL)
 	if err != nil {
 		return err
 	}
-	r.pace.refreshed = time.Now()
+	r.pace.refreshed = asked
 	state, reason := api.StateOf(a.Status), "The authorization is "+a.Status
 	for _, offer := range a.Challenges {
 		if offer.Error != nil {

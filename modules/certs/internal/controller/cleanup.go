@@ -24,6 +24,7 @@ func (r *challengeRun) cleanUp(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("the proof for %s was not removed: %w", r.spec.DNSName, err)
 	}
+	defer r.removals.note(r.spec.Key) // a call that fails may still have removed it
 	if err := proof.cleanUp(ctx); err != nil {
 		return fmt.Errorf("%s was not removed: %w", proof, err)
 	}
