@@ -9,7 +9,10 @@ import (
 	"github.com/pintle-dev/pintle"
 )
 
-func main() { newApp().Main() }
+func main() {
+	collectSooner()
+	newApp().Main()
+}
 
 func newApp() *pintle.App {
 	app := pintle.New("pintle-suite", pintle.LiveModes())
