@@ -1,6 +1,7 @@
 package certs_test
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -14,6 +15,7 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -21,6 +23,7 @@ import (
 
 	"github.com/pintle-dev/pintle/internal/tether"
 	"github.com/pintle-dev/pintle/modules/certs/internal/api"
+	"github.com/pintle-dev/pintle/modules/certs/internal/pki"
 )
 
 // mortal is the app as a process, with only its own rights. It gets SIGKILL after
@@ -184,4 +187,53 @@ func TestAProcessKilledJustAfterFinalizeDownloadsTheCertificate_C6(t *testing.T)
 	w.ready("web", 1)
 	w.tidy()
 	f.placed(w, 1, 1)
+}
+
+// storedButUnrecorded leaves the app stopped, with revision 1 of "web" in its Secret but not in its status.
+func storedButUnrecorded(t *testing.T, spec string) *world {
+	w := selfSignedWorld(t)
+	var recovered atomic.Bool
+	w.beforeWrite = func() error {
+		if _, err := fetch[struct{}](w, "Secret", "web"); err == nil && !recovered.Load() {
+			return errors.New("the API server is away")
+		}
+		return nil
+	}
+	stop := w.start()
+	w.certify("web", "%s", spec)
+	w.secret("web")
+	stop()
+	recovered.Store(true)
+	if revision := must(fetch[api.Certificate](w, "Certificate", "web")).Status.Revision; revision != 0 {
+		t.Fatalf("revision %d was recorded", revision)
+	}
+	return w
+}
+
+func TestWhatHappensBeforeAStoredRevisionIsRecordedIsNotMissed(t *testing.T) {
+	t.Parallel()
+	t.Run("new names", func(t *testing.T) {
+		w := storedButUnrecorded(t, "dnsNames: [a.test]")
+		w.certify("web", "dnsNames: [b.test]")
+		w.start()
+		w.ready("web", 2)
+		check(t, w.pair("web").Chain[0].VerifyHostname("b.test"))
+	})
+	t.Run("a new template and key encoding", func(t *testing.T) {
+		w := storedButUnrecorded(t, "dnsNames: [a.test]")
+		w.patch("Certificate", "web", "spec: {secretTemplate: {labels: {team: web}}, privateKey: {encoding: PKCS8}}")
+		w.start()
+		w.ready("web", 1)
+		secret := w.secret("web")
+		if encoding := pki.KeyBlock(secret.Data["tls.key"]).Type; secret.Labels["team"] != "web" || encoding != "PRIVATE KEY" {
+			t.Errorf("the Secret has the labels %v and a key of type %q", secret.Labels, encoding)
+		}
+	})
+	t.Run("the time to renew", func(t *testing.T) {
+		w := storedButUnrecorded(t, "dnsNames: [a.test], duration: 1h, renewBefore: 59m58s")
+		issued := w.pair("web").Chain[0].NotBefore
+		w.eventually("renewal is overdue", func() bool { return time.Since(issued) > 4*time.Second })
+		w.start()
+		await(w, "Certificate", "web", func(c *api.Certificate) bool { return c.Status.Revision >= 2 })
+	})
 }

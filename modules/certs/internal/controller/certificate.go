@@ -25,6 +25,7 @@ type certificateRun struct {
 	spec    *api.CertificateSpec
 	status  *api.CertificateStatus
 	verdict decide.Verdict
+	began   time.Time
 
 	// signer is nil for an external issuer, and when unusable says why a built-in one cannot sign.
 	signer   *api.Issuer
@@ -36,7 +37,7 @@ type certificateRun struct {
 
 func (m *module) certificate(ctx context.Context, run *pintle.Run[api.Certificate]) error {
 	c := run.Object
-	r := &certificateRun{module: m, run: run, Facts: decide.Facts{Certificate: c}, spec: &c.Spec, status: &c.Status}
+	r := &certificateRun{module: m, run: run, Facts: decide.Facts{Certificate: c}, spec: &c.Spec, status: &c.Status, began: time.Now()}
 	report := validate.Certificate(r.spec)
 	showUnsupported(&r.status.Conditions, report, c.Generation)
 	if len(validation.IsDNS1123Subdomain(r.spec.SecretName)) > 0 {
@@ -93,7 +94,13 @@ func (r *certificateRun) gather(ctx context.Context) (owner string, err error) {
 
 func (r *certificateRun) maintain(ctx context.Context) error {
 	if r.Stored(r.verdict) {
-		return r.finish(ctx)
+		// The spec and the time may have moved on since, and a write of the status causes no further run.
+		if err := r.finish(ctx); err != nil {
+			return err
+		}
+		if err := r.run.SaveStatus(ctx); err != nil {
+			return err
+		}
 	}
 	r.consultCA(ctx)
 	reason, message := r.verdict.Reason, r.verdict.Message
@@ -177,11 +184,15 @@ func (r *certificateRun) showReady() {
 	}
 }
 
-// wakeAt also counts a time that passed during this run.
 func (r *certificateRun) wakeAt(t time.Time) {
-	if wait := time.Until(t); wait > -time.Second {
-		r.run.RequeueAfter(max(wait, 250*time.Millisecond))
+	if wait, ok := waitFor(t, r.began, time.Now()); ok {
+		r.run.RequeueAfter(wait)
 	}
+}
+
+// waitFor also counts a time that passed during the run, however long that took. Stored times are rounded down to a second.
+func waitFor(t, began, now time.Time) (wait time.Duration, ok bool) {
+	return max(t.Sub(now), 250*time.Millisecond), t.After(began.Add(-time.Second))
 }
 
 func (r *certificateRun) dropOldRequests(ctx context.Context) error {
