@@ -94,40 +94,6 @@ func (c *Controller) check(in Install) error {
 	return c.Check(in.Ignored)
 }
 
-// grants returns the rights that the framework uses on the controller's behalf.
-func (c *Controller) grants() []Grant {
-	namespaces, _ := c.Confined(nil).Only(Namespace)
-	eventsIn := namespaces
-	if c.Resource.ClusterScoped {
-		namespaces, eventsIn = nil, []string{"default"}
-	}
-	var grants []Grant
-	add := func(why string, r kinds.Resource, subresource string, in []string, verbs ...string) {
-		rule := RuleFor(r, subresource, verbs...)
-		if r == c.Resource {
-			rule.ResourceNames = c.WatchedName()
-		}
-		grants = append(grants, Grant{Rule: rule, Namespaces: in, Where: OnLeader, Site: c.Site, Why: c.ID + " " + why})
-	}
-	add("watches them", c.Resource, "", namespaces, "get", "list", "watch")
-	if c.Confined(nil).Has(NamespaceLabel) {
-		add("follows the labels of namespaces", kinds.Namespaces, "", nil, "get", "list", "watch")
-	}
-	if c.Reconcile == nil {
-		return grants
-	}
-	if c.Finalize != nil {
-		add("keeps a finalizer", c.Resource, "", namespaces, "patch")
-	} else if slices.ContainsFunc(c.Children(), func(h *Handle) bool { return h.AnyKind }) {
-		add("records the kinds of its children", c.Resource, "", namespaces, "patch")
-	}
-	if c.WritesStatus() {
-		add("writes their status", c.Resource, "status", namespaces, "patch")
-	}
-	add("records events", kinds.Resource{Plural: "events"}, "", eventsIn, "create", "patch")
-	return grants
-}
-
 // WatchedName returns the one name that the controller's watch selects, or nothing.
 func (c *Controller) WatchedName() []string {
 	if names, _ := c.Filter.Only(Name); len(names) == 1 {

@@ -6,12 +6,9 @@ import (
 	"reflect"
 	"slices"
 
-	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
-
-	"github.com/pintle-dev/pintle/internal/kinds"
 )
 
 // Access is what a handle is for.
@@ -112,69 +109,4 @@ func (h *Handle) Settle() error {
 		return fmt.Errorf("the field selector %q is not valid: %w", h.Fields, err)
 	}
 	return nil
-}
-
-// Grants returns the rights that the handle's calls need.
-func (h *Handle) Grants() []Grant {
-	if h.Broken {
-		return nil
-	}
-	var grants []Grant
-	if !h.AnyKind {
-		grants = h.grantsOnKind()
-	}
-	if h.NamespaceSelector != "" {
-		grants = append(grants, Grant{Rule: RuleFor(kinds.Namespaces, "", "get", "list", "watch"), Where: h.Where, Site: h.Site, Why: "following the labels of namespaces"})
-	}
-	return grants
-}
-
-func (h *Handle) grantsOnKind() []Grant {
-	permits := slices.Clone(h.Permits)
-	verbs := []string{"get", "list", "watch"}
-	switch {
-	case h.Access == Edits:
-		verbs = []string{"get", "patch"}
-	case h.Access == Owns && h.NeverPrune:
-		verbs = append(verbs, "create", "patch")
-	case h.Access == Owns:
-		verbs = append(verbs, "create", "patch", "delete")
-	case h.Live:
-		verbs = []string{"get", "list"}
-	}
-	for _, verb := range verbs {
-		permits = append(permits, Permit{Verb: verb})
-	}
-
-	var grants []Grant
-	for _, p := range permits {
-		rule := RuleFor(h.Resource, p.Subresource, p.Verb)
-		if p != (Permit{Verb: "create"}) { // RBAC cannot see the name of an object that is being created
-			rule.ResourceNames = h.Names
-		}
-		same := func(g Grant) bool {
-			return slices.Equal(g.Rule.Resources, rule.Resources) && slices.Equal(g.Rule.ResourceNames, rule.ResourceNames)
-		}
-		if i := slices.IndexFunc(grants, same); i >= 0 {
-			grants[i].Rule.Verbs = append(grants[i].Rule.Verbs, p.Verb)
-			continue
-		}
-		grants = append(grants, Grant{Rule: rule, Namespaces: h.Namespaces, Where: h.Where, Site: h.Site, Why: fmt.Sprintf("%s[%s]", h.Access, h.Resource.Kind)})
-	}
-	if h.InAppNamespace {
-		own := slices.Clone(grants)
-		for i := range own {
-			own[i].Namespaces, own[i].InAppNamespace = nil, true
-		}
-		if len(h.Namespaces) == 0 {
-			return own
-		}
-		grants = append(grants, own...)
-	}
-	return grants
-}
-
-// RuleFor returns the RBAC rule for some verbs on a resource or its subresource.
-func RuleFor(r kinds.Resource, subresource string, verbs ...string) rbacv1.PolicyRule {
-	return rbacv1.PolicyRule{APIGroups: []string{r.Group}, Resources: []string{Target{Resource: kinds.Resource{Plural: r.Plural}, Subresource: subresource}.String()}, Verbs: verbs}
 }
