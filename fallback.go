@@ -9,6 +9,7 @@ import (
 
 	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/internal/kinds"
+	"github.com/pintle-dev/pintle/internal/kube"
 )
 
 // Fallback is the option that [FallbackCRD] returns.
@@ -22,7 +23,8 @@ type Fallback struct {
 // the manifests hold it only on request. An installed CRD is never changed.
 func FallbackCRD(options ...DefineOption) Fallback { return Fallback{options: options} }
 
-// AlsoServing returns the fallback with more versions, whose objects are stored as they are.
+// AlsoServing returns the fallback with more versions, whose objects are stored as they are. On a cluster whose
+// own CRD serves only one of those, the app's controllers and handles use that version.
 func (f Fallback) AlsoServing(versions ...string) Fallback {
 	f.versions = append(f.versions[:len(f.versions):len(f.versions)], versions...)
 	return f
@@ -38,6 +40,14 @@ func (f Fallback) applyToRegistered(app *decl.App, r kinds.Resource) {
 		app.Refuse(site, "the fallback CRD of %s: %w", r.Kind, err)
 	}
 	app.Claim(site, "custom resource", r.String())
+
+	if len(f.versions) > 0 {
+		app.Finishers = append(app.Finishers, func() {
+			if len(app.Controllers) > 0 {
+				app.Services = append(app.Services, kube.FollowServed(app, r))
+			}
+		})
+	}
 
 	var columns []apiextensionsv1.CustomResourceColumnDefinition
 	for _, c := range d.columns {

@@ -1,0 +1,117 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/pintle-dev/pintle/informer"
+	"github.com/pintle-dev/pintle/internal/decl"
+	"github.com/pintle-dev/pintle/internal/env"
+	"github.com/pintle-dev/pintle/internal/kinds"
+)
+
+type servedKey struct{}
+
+// servedVersions holds the version that a running app uses for each kind that has several of one shape.
+type servedVersions struct {
+	chosen sync.Map // kinds.Resource to kinds.Resource
+}
+
+func servedVersionsOf(e *env.Env) *servedVersions {
+	versions, _ := env.Shared(e, servedKey{}, func() (*servedVersions, error) { return &servedVersions{}, nil })
+	return versions
+}
+
+// otherVersions returns the versions that a kind's fallback CRD declares to have the same shape as the registered one.
+func otherVersions(app *decl.App, r kinds.Resource) (versions []string) {
+	for _, crd := range app.CRDs {
+		spec := &crd.Definition.Spec
+		if !crd.Fallback || spec.Group != r.Group || spec.Names.Kind != r.Kind || spec.Versions[0].Name != r.Version {
+			continue
+		}
+		for _, version := range spec.Versions[1:] {
+			versions = append(versions, version.Name)
+		}
+	}
+	return versions
+}
+
+// Served returns the version of a kind that the app is to use: the registered one, unless the cluster serves only another
+// of the same shape. The first answer holds while the app runs, so that all its caches agree. It waits out an outage.
+func Served(ctx context.Context, e *env.Env, app *decl.App, r kinds.Resource) (kinds.Resource, error) {
+	others := otherVersions(app, r)
+	if len(others) == 0 || e.REST == nil {
+		return r, nil
+	}
+	versions := servedVersionsOf(e)
+	for {
+		if chosen, known := versions.chosen.Load(r); known {
+			return chosen.(kinds.Resource), nil
+		}
+		served, err := findServed(ctx, e, r, others)
+		if err == nil || errors.Is(err, informer.ErrNotServed) {
+			versions.chosen.LoadOrStore(r, served)
+			continue
+		}
+		select {
+		case <-ctx.Done():
+			return r, err
+		case <-time.After(time.Second):
+		}
+	}
+}
+
+// findServed returns r itself with an error if the cluster serves none of the versions.
+func findServed(ctx context.Context, e *env.Env, r kinds.Resource, others []string) (kinds.Resource, error) {
+	client, err := For(e)
+	if err != nil {
+		return r, err
+	}
+	// The registered version is asked for last, since a CRD that is being installed may appear between two questions.
+	best, missing := r, informer.ErrNotServed
+	for _, version := range slices.Backward(append([]string{r.Version}, others...)) {
+		candidate := r
+		candidate.Version = version
+		_, err := Discover(ctx, client.rest, candidate.GVK())
+		if err == nil {
+			best, missing = candidate, nil
+		} else if !errors.Is(err, informer.ErrNotServed) {
+			return r, err
+		}
+	}
+	return best, missing
+}
+
+// versionCheckInterval is how soon the app notices that a CRD's versions have changed.
+const versionCheckInterval = 30 * time.Second
+
+// FollowServed returns the service that stops the app when the cluster comes to serve another version of a kind than the
+// one in use. The app would otherwise run on and see no objects. Started again, it uses the other version.
+func FollowServed(app *decl.App, r kinds.Resource) decl.Service {
+	run := func(ctx context.Context) error {
+		e, err := env.From(ctx)
+		if err != nil {
+			return err
+		}
+		used, err := Served(ctx, e, app, r)
+		if err != nil {
+			return err
+		}
+		for {
+			select {
+			case <-ctx.Done():
+				return nil
+			case <-time.After(versionCheckInterval):
+			}
+			served, err := findServed(ctx, e, r, otherVersions(app, r))
+			if err == nil && served != used {
+				return fmt.Errorf("the cluster now serves %s as %s, and the app uses %s: it stops, to start with that", r, served.Version, used.Version)
+			}
+		}
+	}
+	return decl.Service{Name: "versions of " + r.String(), Where: decl.OnLeader, Run: run}
+}
