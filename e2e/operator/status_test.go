@@ -51,7 +51,7 @@ func TestRefusedStatusEditsAreExplained(t *testing.T) {
 	})
 	l.start()
 	l.widget("w", "")
-	if c := l.awaitReason("w", "Failed"); !strings.Contains(c.Message, "Perhaps") {
+	if c := l.awaitReason("w", "Failed"); !strings.Contains(c.Message, "status.conditions[0].status: Unsupported value: ***: supported values") {
 		t.Errorf("the message is %q", c.Message)
 	}
 	l.eventually("an Event tells of it", func() bool { return l.hasEvent("w", "Failed") })

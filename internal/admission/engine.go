@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime/debug"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -88,8 +87,6 @@ type Engine struct {
 	env     *env.Env
 	options Options
 	routes  map[route][]*rule
-	// reachesSecrets says that a handler may get a Secret from a handle.
-	reachesSecrets bool
 }
 
 // route keeps the cost of a request independent of rules on other kinds.
@@ -115,9 +112,6 @@ func New(app *decl.App, e *env.Env, options Options) *Engine {
 
 func newEngine(app *decl.App, rules []*decl.Rule, e *env.Env, options Options) *Engine {
 	engine := &Engine{app: app, env: e, options: options, routes: map[route][]*rule{}}
-	engine.reachesSecrets = slices.ContainsFunc(app.Handles, func(h *decl.Handle) bool {
-		return h.Where != decl.OnLeader && (h.AnyKind || h.Resource.IsCore("secrets"))
-	})
 	registerer := e.Metrics
 	if options.Rehearsal {
 		registerer = nil
@@ -160,10 +154,7 @@ func (e *Engine) Binds(lane decl.Lane, s decl.Summary) bool {
 func (e *Engine) Review(ctx context.Context, lane decl.Lane, request *Request) *Result {
 	x := newExchange(e, lane, request)
 	ctx = env.With(ctx, e.env)
-	if e.reachesSecrets {
-		x.secrets = new(kube.Secrets)
-		ctx = kube.NoteSecrets(ctx, x.secrets)
-	}
+	ctx = kube.NoteSecrets(ctx, x.result.secrets)
 	if x.result.Summary.DryRun {
 		ctx = env.WithDryRun(ctx)
 	}

@@ -1,10 +1,10 @@
 package admission
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"reflect"
-	"strings"
 	"sync"
 
 	"github.com/pintle-dev/pintle/internal/codec"
@@ -90,8 +90,7 @@ type exchange struct {
 	request *Request
 	object  document // on Delete, the object being deleted
 	result  *Result
-	edited  []byte        // a Secret as the mutators left it, to find their values in messages
-	secrets *kube.Secrets // those that its handlers got from handles
+	edited  []byte // a Secret as the mutators left it, to find their values in messages
 	// namespace is looked up once, by the first filter that needs it, and so before any handler runs.
 	namespace struct {
 		labels map[string]string
@@ -113,6 +112,12 @@ func newExchange(e *Engine, lane decl.Lane, request *Request) *exchange {
 		Kind: request.Kind, Resource: request.Resource, Subresource: request.Subresource,
 		Namespace: request.Namespace, Name: request.Name, Username: request.User.Username, DryRun: request.DryRun,
 	}}
+	x.result.secrets = new(kube.Secrets)
+	if x.result.IsSecret() {
+		// The values are looked at later, when the request's buffer may already hold another request.
+		x.result.secrets.SawJSON(bytes.Clone(request.Object))
+		x.result.secrets.SawJSON(bytes.Clone(request.OldObject))
+	}
 	if request.Operation == decl.Delete {
 		x.object.raw = request.OldObject
 		if request.Name == "" { // one item of a deletecollection
@@ -176,12 +181,9 @@ func (x *exchange) finish() *Result {
 		r.sortViolations()
 	}
 	if r.IsSecret() {
-		values := sync.OnceValue(func() *strings.Replacer { return redact.Secrets(x.request.Object, x.request.OldObject, x.edited) })
-		r.rewrite(func(text string) string { return values().Replace(text) })
+		r.secrets.SawJSON(bytes.Clone(x.edited))
 	}
-	if x.secrets != nil {
-		r.rewrite(x.secrets.Hide)
-	}
+	r.rewrite(r.secrets.Hide)
 	// The API server drops a warning that holds a control character.
 	for i, w := range r.Warnings {
 		r.Warnings[i] = redact.Line(w)

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/pintle-dev/pintle/internal/decl"
+	"github.com/pintle-dev/pintle/internal/kube"
 	"github.com/pintle-dev/pintle/internal/patch"
 	"github.com/pintle-dev/pintle/internal/redact"
 )
@@ -97,6 +98,8 @@ type Result struct {
 	Audit      map[string]string
 	Patch      patch.Patch
 	Decisions  []Decision
+
+	secrets *kube.Secrets // the values that its handlers came by
 }
 
 // Allowed reports whether the request may go on.
@@ -128,9 +131,9 @@ func (r *Result) ShownPatch() patch.Patch { return r.shown(r.Patch) }
 
 func (r *Result) shown(p patch.Patch) patch.Patch {
 	if r.IsSecret() {
-		return redact.SecretPatch(p)
+		p = redact.SecretPatch(p)
 	}
-	return p
+	return r.secrets.HidePatch(p)
 }
 
 // Message is the text of a denial: every violation, each with its rule.
@@ -155,6 +158,9 @@ func (r *Result) code() int {
 // Add folds in the result of a later webhook call for the same write.
 func (r *Result) Add(later *Result) {
 	r.Summary, r.Lane = later.Summary, later.Lane
+	if len(later.Patch) > 0 {
+		r.secrets = r.secrets.Join(later.secrets)
+	}
 	r.Violations = append(r.Violations, later.Violations...)
 	r.Patch = append(r.Patch, later.Patch...)
 	r.Decisions = append(r.Decisions, later.Decisions...)

@@ -126,9 +126,12 @@ func (c *Client) do(ctx context.Context, request *rest.Request, r Ref) ([]byte, 
 	body, _ := result.Raw()
 	err := result.Error()
 	status, answered := errors.AsType[*apierrors.StatusError](err)
+	if answered {
+		redact.Refusal(&status.ErrStatus)
+	}
 	switch {
 	case err == nil:
-		SecretsOf(ctx).sawJSON(r, body)
+		SecretsOf(ctx).sawAt(r, body)
 		return body, nil
 	case !answered:
 		return nil, unansweredError{err}
@@ -203,7 +206,7 @@ func (c *Client) Create(ctx context.Context, r Ref, manager string, body []byte)
 }
 
 func (c *Client) write(ctx context.Context, request *rest.Request, r Ref, sent []byte) ([]byte, error) {
-	SecretsOf(ctx).sawJSON(r, sent)
+	SecretsOf(ctx).sawAt(r, sent)
 	stored, err := c.do(ctx, request, r)
 	if IsNotFound(err) && r.Subresource != "" {
 		return nil, c.whichIsMissing(ctx, r, err)
@@ -235,8 +238,16 @@ func (c *Client) whichIsMissing(ctx context.Context, r Ref, notFound error) erro
 // HideSecret takes a Secret's values out of the API server's complaint about it.
 func HideSecret(err error, r Ref, documents ...[]byte) error {
 	status, answered := errors.AsType[*apierrors.StatusError](err)
-	if answered && r.Resource.IsCore("secrets") {
-		status.ErrStatus.Message = redact.Secrets(documents...).Replace(status.ErrStatus.Message)
+	if !answered || !r.Resource.IsCore("secrets") {
+		return err
+	}
+	redact.Refusal(&status.ErrStatus)
+	values := redact.Secrets(documents...)
+	status.ErrStatus.Message = values.Replace(status.ErrStatus.Message)
+	if details := status.ErrStatus.Details; details != nil {
+		for i, cause := range details.Causes {
+			details.Causes[i].Message = values.Replace(cause.Message)
+		}
 	}
 	return err
 }

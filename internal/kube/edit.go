@@ -64,6 +64,9 @@ func (c *Client) Edit(ctx context.Context, r Ref, h *decl.Handle, manager string
 		if err := checkSide(changes, r); err != nil {
 			return err
 		}
+		if r.Subresource == "status" {
+			changes = SecretsOf(ctx).HideStatus(changes, raw, after)
+		}
 		if len(changes) >= maxOperations {
 			// The whole object is as good, since the version below ties it to the one that was read.
 			edited, err := patch.Apply(raw, changes)

@@ -2,26 +2,34 @@ package kube
 
 import (
 	"context"
+	"log/slog"
+	"reflect"
 	"slices"
-	"strings"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/pintle-dev/pintle/informer"
+	"github.com/pintle-dev/pintle/internal/codec"
+	"github.com/pintle-dev/pintle/internal/patch"
 	"github.com/pintle-dev/pintle/internal/redact"
 )
 
-// Secrets are those that one call of a handler read or wrote, whose values it may have put in a message.
-// A nil *Secrets notes nothing.
+// Secrets are the values that one call of a handler came by, and may have put in a message: those of the Secrets that it read
+// or wrote, and those that it marked. Nothing is decoded until there is something to mask.
+// It is safe for concurrent use. A nil *Secrets notes and masks nothing.
 type Secrets struct {
-	// Latest, if set, bounds how many are kept, for a call that may never return.
+	// Latest, if set, bounds how many Secrets are kept, and how many calls of Mark, for a call that may never return.
 	Latest int
 
-	mu       sync.Mutex
-	seen     []func() ([]byte, error)
-	replacer *strings.Replacer // for seen, once it has been needed
+	mu           sync.Mutex
+	seen, marked []source
+	pending      []source // not yet in set
+	set          *redact.Set
 }
+
+// source adds some values to a set.
+type source func(*redact.Set)
 
 type secretsKey struct{}
 
@@ -39,42 +47,117 @@ func SecretsOf(ctx context.Context) *Secrets {
 // Saw notes those of the items that are Secrets.
 func (s *Secrets) Saw(items ...*informer.Item) {
 	for _, item := range items {
-		if s != nil && item != nil && item.Kind() == corev1.SchemeGroupVersion.WithKind("Secret") {
-			s.add(item.JSON)
+		if s == nil || item == nil || item.Kind() != corev1.SchemeGroupVersion.WithKind("Secret") {
+			continue
+		}
+		s.add(&s.seen, func(set *redact.Set) {
+			document, _ := item.JSON() // an item that cannot be read gave the handler no values
+			set.AddSecret(document)
+		})
+	}
+}
+
+// SawJSON notes a Secret, or a list of them. The caller must not change the document afterwards.
+func (s *Secrets) SawJSON(document []byte) {
+	if s != nil && len(document) > 0 {
+		s.add(&s.seen, func(set *redact.Set) { set.AddSecret(document) })
+	}
+}
+
+func (s *Secrets) sawAt(r Ref, document []byte) {
+	if r.Resource.IsCore("secrets") {
+		s.SawJSON(document)
+	}
+}
+
+// Mark notes copies of values that are in no Secret.
+func (s *Secrets) Mark(values ...[]byte) {
+	if s == nil {
+		return
+	}
+	copies := make([]string, len(values))
+	for i, value := range values {
+		copies[i] = string(value)
+	}
+	s.add(&s.marked, func(set *redact.Set) {
+		for _, value := range copies {
+			set.Add(value)
+		}
+	})
+}
+
+// Join returns the values that s and other have by now.
+func (s *Secrets) Join(other *Secrets) *Secrets {
+	joined := new(Secrets)
+	for _, part := range []*Secrets{s, other} {
+		if part != nil {
+			part.mu.Lock()
+			joined.seen = slices.Concat(joined.seen, part.seen, part.marked)
+			part.mu.Unlock()
 		}
 	}
+	joined.pending = slices.Clone(joined.seen)
+	return joined
 }
 
-func (s *Secrets) sawJSON(r Ref, document []byte) {
-	if s != nil && r.Resource.IsCore("secrets") {
-		s.add(func() ([]byte, error) { return document, nil })
-	}
-}
-
-func (s *Secrets) add(document func() ([]byte, error)) {
+func (s *Secrets) add(list *[]source, values source) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.Latest > 0 && len(s.seen) == s.Latest {
-		s.seen = slices.Delete(s.seen, 0, 1)
+	*list = append(*list, values)
+	s.pending = append(s.pending, values)
+	if s.Latest > 0 && len(*list) > s.Latest {
+		*list = slices.Delete(*list, 0, 1)
+		s.set = nil
+		s.pending = slices.Concat(s.seen, s.marked)
 	}
-	s.seen, s.replacer = append(s.seen, document), nil
 }
 
-// Hide masks their values.
+// withSet calls use with all the values, unless there are none.
+func (s *Secrets) withSet(use func(*redact.Set)) {
+	if s == nil {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.seen)+len(s.marked) == 0 {
+		return
+	}
+	if s.set == nil {
+		s.set = new(redact.Set)
+	}
+	for _, addTo := range s.pending {
+		addTo(s.set)
+	}
+	s.pending = nil
+	use(s.set)
+}
+
+// Hide masks the values in a text.
 func (s *Secrets) Hide(text string) string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if len(s.seen) == 0 {
-		return text
+	if text != "" {
+		s.withSet(func(set *redact.Set) { text = set.Replace(text) })
 	}
-	if s.replacer == nil {
-		var documents [][]byte
-		for _, seen := range s.seen {
-			if document, err := seen(); err == nil {
-				documents = append(documents, document)
-			}
-		}
-		s.replacer = redact.Secrets(documents...)
+	return text
+}
+
+// HideStatus masks the values in edits to the status of an object, which is given as it is stored and in its Go type.
+func (s *Secrets) HideStatus(edits patch.Patch, stored []byte, object codec.Object) patch.Patch {
+	s.withSet(func(set *redact.Set) { edits = set.Status(edits, stored, reflect.TypeOf(object)) })
+	return edits
+}
+
+// HidePatch masks the values in a patch that is to be printed.
+func (s *Secrets) HidePatch(edits patch.Patch) patch.Patch {
+	if len(edits) > 0 {
+		s.withSet(func(set *redact.Set) { edits = set.Shown(edits) })
 	}
-	return s.replacer.Replace(text)
+	return edits
+}
+
+// Logger returns a logger that masks the values, also those that are noted later.
+func (s *Secrets) Logger(log *slog.Logger) *slog.Logger {
+	if s == nil {
+		return log
+	}
+	return redact.Logger(log, s.Hide)
 }

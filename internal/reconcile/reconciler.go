@@ -239,6 +239,7 @@ func (r *reconciler) reconcileObject(ctx context.Context, run *Run) result {
 		return result{err: err}
 	}
 	s := run.subject
+	s.secrets = &run.secrets
 	run.secrets.Saw(item)
 	object, undecodable := s.object()
 	if handled, err := s.isFor(ctx, r.Controller, r.filter, object); err != nil || !handled {

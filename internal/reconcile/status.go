@@ -141,7 +141,7 @@ func (s *subject) withStatusOf(edited codec.Object) ([]byte, error) {
 	if err != nil || len(edits) == 0 {
 		return s.base, err
 	}
-	return patch.Apply(s.base, edits)
+	return patch.Apply(s.base, s.secrets.HideStatus(edits, s.base, edited))
 }
 
 // replay makes in onto the changes that lead from was to is. Conditions go by type; other lists are replaced.

@@ -27,6 +27,8 @@ type subject struct {
 	*reconciler
 	ref  kube.Ref
 	item *informer.Item // as the run found it
+	// secrets are the run's, and are masked in the status.
+	secrets *kube.Secrets
 
 	mu sync.Mutex
 	// latest is the newest state that the run knows, and base the one whose status the handler's edits are measured against.
