@@ -83,7 +83,7 @@ func defaultPodSpec(spec object) {
 		}
 	}
 	for _, c := range containers(spec) {
-		c.fillZero("imagePullPolicy", pullPolicy(c.text("image")))
+		c.fillZero("imagePullPolicy", PullPolicy(c.text("image")))
 		defaultProtocols(c)
 	}
 }
@@ -97,7 +97,8 @@ func hasSource(volume object) bool {
 	return false
 }
 
-func pullPolicy(image string) string {
+// PullPolicy returns the imagePullPolicy that the API server gives a container with this image.
+func PullPolicy(image string) string {
 	name, _, pinned := strings.Cut(image, "@")
 	host, path, hasHost := strings.Cut(name, "/")
 	if !hasHost {
