@@ -1,4 +1,4 @@
-// Package docs tests the manual's links. Its commands are run by the tests of cmd/pintle.
+// Package docs tests the manual's links and its Go code. Its commands are run by the tests of cmd/pintle.
 package docs
 
 import (
@@ -21,6 +21,15 @@ var (
 
 // pages returns the text of every Markdown file of the project, without its blocks of code.
 func pages(t *testing.T, root fs.FS) map[string]string {
+	all := markdown(t, root)
+	for name, text := range all {
+		all[name] = fenced.ReplaceAllString(text, "")
+	}
+	return all
+}
+
+// markdown returns every Markdown file of the project by its path.
+func markdown(t *testing.T, root fs.FS) map[string]string {
 	all := map[string]string{}
 	err := fs.WalkDir(root, ".", func(name string, entry fs.DirEntry, err error) error {
 		switch {
@@ -30,7 +39,7 @@ func pages(t *testing.T, root fs.FS) map[string]string {
 		case path.Ext(name) == ".md":
 			var text []byte
 			text, err = fs.ReadFile(root, name)
-			all[name] = fenced.ReplaceAllString(string(text), "")
+			all[name] = string(text)
 		}
 		return err
 	})
