@@ -2,6 +2,7 @@ package pintle
 
 import (
 	"slices"
+	"strings"
 
 	rbacv1 "k8s.io/api/rbac/v1"
 
@@ -22,6 +23,44 @@ func (c *Capability) Grant(rules ...rbacv1.PolicyRule) {
 		}
 		c.grant(site, *rule.DeepCopy(), "granted by capability "+c.declared.Name)
 	}
+}
+
+// BindClusterRoles lets the bindings of an [Owns] or [Edits] handle refer to these ClusterRoles, such as "view".
+// It grants the right to bind them where the handle works. Without it, the API server accepts
+// only a binding to a role all of whose rights the app holds itself.
+func BindClusterRoles(names ...string) HandleOption {
+	return bindOption("BindClusterRoles", "clusterroles", names, "rolebindings", "clusterrolebindings")
+}
+
+// BindRoles is [BindClusterRoles] for the Roles of these names.
+func BindRoles(names ...string) HandleOption {
+	return bindOption("BindRoles", "roles", names, "rolebindings")
+}
+
+func bindOption(option, roles string, names []string, bindings ...string) HandleOption {
+	rule := rbacv1.PolicyRule{
+		APIGroups: []string{rbacv1.GroupName}, Resources: []string{roles}, ResourceNames: slices.Clone(names), Verbs: []string{"bind"},
+	}
+	return optionOf(option, func(h *decl.Handle) {
+		app := h.Capability.App
+		if len(names) == 0 || slices.Contains(names, "") {
+			app.Refuse(h.Site, "%s needs at least one name, and none may be empty", option)
+			return
+		}
+		// The handle's kind and namespaces are settled only after all of its options.
+		app.Finishers = append(app.Finishers, func() {
+			isBinding := h.Resource.Group == rbacv1.GroupName && slices.Contains(bindings, h.Resource.Plural)
+			switch {
+			case h.Broken:
+			case !isBinding && !h.AnyKind:
+				app.Refuse(h.Site, "%s is an option for %s, not for %s", option, strings.Join(bindings, " and "), h.Resource)
+			default:
+				app.Grants = append(app.Grants, decl.Grant{
+					Rule: rule, Namespaces: h.Namespaces, InAppNamespace: h.InAppNamespace, Where: h.Where, Site: h.Site, Why: option,
+				})
+			}
+		})
+	}, decl.Owns, decl.Edits)
 }
 
 func (c *Capability) grant(site decl.Site, rule rbacv1.PolicyRule, why string) {

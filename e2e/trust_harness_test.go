@@ -24,6 +24,7 @@ import (
 	"github.com/pintle-dev/pintle/internal/balancer"
 	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/internal/faultproxy"
+	"github.com/pintle-dev/pintle/internal/manifest"
 	"github.com/pintle-dev/pintle/internal/runner"
 	"github.com/pintle-dev/pintle/internal/serving"
 	"github.com/pintle-dev/pintle/internal/testenv"
@@ -65,15 +66,16 @@ func newTrustInstall(t *testing.T, admin *rest.Config, app *pintle.App, namespac
 	in := &trustInstall{t: t, admin: admin, kube: testenv.ClientFor(t, admin), app: (*decl.Ref)(app).App(), balancer: balancer.Start(t)}
 	settings.ServicePort, settings.Drain = in.balancer.Port(), -1
 	in.settings = settings
-	in.plan = trustMust(settings.Plan(in.app, trustMust(in.app.Resolve(namespace, nil))(t)))(t)
+	install := trustMust(in.app.Resolve(namespace, nil))(t)
+	in.plan = trustMust(settings.Plan(in.app, install))(t)
 
 	ctx, create, meta := t.Context(), metav1.CreateOptions{}, metav1.ObjectMeta{Name: in.plan.ID.Name()}
 	trustMust(in.kube.CoreV1().Services(namespace).Create(ctx, &corev1.Service{
 		ObjectMeta: meta, Spec: corev1.ServiceSpec{Type: corev1.ServiceTypeExternalName, ExternalName: "localhost"},
 	}, create))(t)
 	role, clusterRole := &rbacv1.Role{ObjectMeta: meta}, &rbacv1.ClusterRole{ObjectMeta: meta}
-	for _, g := range slices.Concat(in.plan.Grants(), in.app.Grants) {
-		if g.InAppNamespace {
+	for _, g := range manifest.Rights(in.app, install, in.plan) {
+		if g.Namespace == namespace {
 			role.Rules = append(role.Rules, g.Rule)
 		} else {
 			clusterRole.Rules = append(clusterRole.Rules, g.Rule)

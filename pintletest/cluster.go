@@ -45,7 +45,7 @@ func On(config *rest.Config) StartOption {
 	return startOption(func(o *dev.Options) { o.Admin = config })
 }
 
-// RunAs runs the app with these credentials, in place of an administrator's.
+// RunAs runs the app with these credentials, in place of the rights that are derived from its declarations.
 func RunAs(config *rest.Config) StartOption {
 	return startOption(func(o *dev.Options) { o.Runner.REST = config })
 }
@@ -57,6 +57,7 @@ func LogTo(logger *slog.Logger) StartOption {
 
 // Start starts a control plane, installs the app's CRDs and webhooks, and runs the app in this
 // process until the test ends. It returns once the API server is calling the app.
+// The app has only the rights that its manifests would give it.
 //
 // The first use on a machine builds the control plane, which takes minutes: give go test a
 // longer -timeout for that run. Later ones start it in seconds.

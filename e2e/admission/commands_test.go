@@ -244,9 +244,8 @@ func TestDevOnANamedClusterAndAfterSIGKILL(t *testing.T) {
 	}
 
 	reconciled := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "m", Labels: map[string]string{"reconciled": ""}}, Data: map[string]string{"wait": "yes"}}
-	_, err = client.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "shop"}}, metav1.CreateOptions{})
-	maps := client.CoreV1().ConfigMaps("shop")
-	if err = errors.Join(err, errOf(maps.Create(t.Context(), reconciled, metav1.CreateOptions{}))); err != nil {
+	maps := client.CoreV1().ConfigMaps("shop") // dev has made the namespace, as the app has rights in it
+	if _, err := maps.Create(t.Context(), reconciled, metav1.CreateOptions{}); err != nil {
 		t.Fatal(err)
 	}
 	if lines.Scan(); lines.Text() != "waiting  ConfigMap shop/m: maps/wait: Asked: it says so" {

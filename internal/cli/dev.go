@@ -23,6 +23,7 @@ type devFlags struct {
 	options dev.Options
 	apply   []string
 	once    bool
+	asSelf  bool
 }
 
 func devCommand(g *globals) *cobra.Command {
@@ -46,6 +47,7 @@ func devCommand(g *globals) *cobra.Command {
 	f.cluster.add(flags)
 	flags.StringArrayVar(&f.apply, "apply", nil, "apply this file or folder once the app is running")
 	flags.BoolVar(&f.once, "once", false, "exit after applying")
+	flags.BoolVar(&f.asSelf, "own-rights", false, "run the app with your own rights, in place of those derived for it")
 	flags.StringVar(&f.options.Host, "webhook-host", "", "the name or address at which the API server reaches this machine (default loopback)")
 	flags.StringVar(&f.options.Runner.WebhookAddress, "webhook-address", "", "where to serve admission reviews (default a free port)")
 	flags.StringVar(&f.options.Runner.HealthAddress, "health-address", "", "where to serve health and metrics (default a free port on loopback)")
@@ -80,6 +82,9 @@ func (f *devFlags) run(cmd *cobra.Command) (err error) {
 	config := &f.options.Runner
 	config.Namespace, config.Ignored, config.Log = f.namespace, f.ignored, f.log
 	config.OnReconcile = feed.Reconciled
+	if f.asSelf {
+		config.REST = f.options.Admin
+	}
 	config.Admission = admission.Options{Trace: true, Observers: []func(*admission.Result){feed.Observe}}
 	session, err := dev.Start(ctx, f.app, f.options)
 	if err != nil {

@@ -120,6 +120,8 @@ func (c *Cluster) startAPIServer(ctx context.Context) (err error) {
 		"--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.96.0.0/16",
 		"--tls-cert-file=serving.crt", "--tls-private-key-file=serving.key", "--cert-dir=.",
 		"--token-auth-file=tokens.csv", "--authorization-mode=RBAC", "--allow-privileged",
+		// OpenShift enables this plugin, so an app that works here has the rights that it asks for.
+		"--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
 		"--service-account-issuer=https://kubernetes.default.svc",
 		"--service-account-key-file=accounts.key", "--service-account-signing-key-file=accounts.key",
 	}, c.opts.APIServerArgs...)...)

@@ -39,8 +39,28 @@ func (c *Controller) grants() []Grant {
 	if c.WritesStatus() {
 		add("writes their status", c.Resource, "status", namespaces, "patch")
 	}
+	if c.Capability.writesOwnReferences() {
+		add("may set blockOwnerDeletion on what it makes", c.Resource, "finalizers", namespaces, "update")
+	}
 	add("records events", kinds.Resource{Plural: "events"}, "", eventsIn, "create", "patch")
 	return grants
+}
+
+// writesOwnReferences reports whether the capability's handlers can write owner references of their own making. The usual maker,
+// metav1.NewControllerRef, sets blockOwnerDeletion. Under the admission plugin OwnerReferencesPermissionEnforcement,
+// which OpenShift and the local cluster enable, that takes the right to update the owner's finalizers.
+func (c *Capability) writesOwnReferences() bool {
+	return slices.ContainsFunc(c.App.Handles, func(h *Handle) bool {
+		return h.Capability == c && (slices.Contains(h.Permits, Permit{Verb: "create"}) || slices.Contains(h.Permits, Permit{Verb: "delete"}))
+	})
+}
+
+// setsOwnerReferences reports whether an Owns handle may have to point an existing child at a new owner, as after an
+// adoption or a restore. Under the same plugin, that takes the right to delete the child. A group's children have no owner.
+func (h *Handle) setsOwnerReferences() bool {
+	return !h.NoOwnerReference && slices.ContainsFunc(h.Capability.App.Controllers, func(c *Controller) bool {
+		return c.Capability == h.Capability && c.Reconcile != nil
+	})
 }
 
 // Grants returns the rights that the handle's calls need.
@@ -64,7 +84,7 @@ func (h *Handle) grantsOnKind() []Grant {
 	switch {
 	case h.Access == Edits:
 		verbs = []string{"get", "patch"}
-	case h.Access == Owns && h.NeverPrune:
+	case h.Access == Owns && h.NeverPrune && !h.setsOwnerReferences():
 		verbs = append(verbs, "create", "patch")
 	case h.Access == Owns:
 		verbs = append(verbs, "create", "patch", "delete")

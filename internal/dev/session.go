@@ -27,7 +27,7 @@ import (
 
 // Options say where a session runs.
 type Options struct {
-	// Admin installs the app. The app itself uses it too, unless Runner.REST is set.
+	// Admin installs the app. The app itself has only its derived rights, unless Runner.REST gives it other credentials.
 	Admin  *rest.Config
 	Runner runner.Config
 	// Host is the address at which the API server reaches this machine. Empty means loopback.
@@ -40,6 +40,7 @@ type Session struct {
 	client *typed.Clients
 	host   string
 	stop   context.CancelFunc
+	access *access // nil if the app runs with credentials that it was given
 }
 
 const startTimeout = 90 * time.Second
@@ -72,7 +73,13 @@ func Start(ctx context.Context, app *decl.App, options Options) (*Session, error
 		return nil, err
 	}
 
-	config.REST = cmp.Or(config.REST, options.Admin)
+	if config.REST == nil {
+		s.access, err = grantAccess(ctx, options.Admin, app, install, config.Serving)
+		if err != nil {
+			return nil, err
+		}
+		config.REST = s.access.config
+	}
 	config.HealthAddress = cmp.Or(config.HealthAddress, "127.0.0.1:0")
 	config.WebhookAddress = cmp.Or(config.WebhookAddress, listenAddress(options.Host))
 	if options.Host != "" {
@@ -84,7 +91,7 @@ func Start(ctx context.Context, app *decl.App, options Options) (*Session, error
 	s.stop = stop
 	if s.Instance, err = runner.Start(running, app, config); err != nil {
 		stop()
-		return nil, err
+		return nil, errors.Join(err, s.access.revoke())
 	}
 	if err = s.awaitReady(ctx); err == nil {
 		err = s.installWebhooks(ctx)
@@ -140,7 +147,7 @@ func (s *Session) awaitReady(ctx context.Context) error {
 	return nil
 }
 
-// Stop removes the webhooks and then stops the app. Its CRDs and stored data stay.
+// Stop removes the webhooks, stops the app and takes its rights away. Its CRDs and stored data stay.
 func (s *Session) Stop() error {
 	ctx, cancel := context.WithTimeout(context.Background(), 15*time.Second)
 	defer cancel()
@@ -149,7 +156,7 @@ func (s *Session) Stop() error {
 		err = s.removeService(ctx)
 	}
 	s.stop()
-	return errors.Join(err, s.Wait())
+	return errors.Join(err, s.Wait(), s.access.revoke())
 }
 
 // EnsureNamespace creates a namespace if it does not exist.

@@ -211,7 +211,7 @@ func (c *Client) write(ctx context.Context, request *rest.Request, r Ref, sent [
 	if IsNotFound(err) && r.Subresource != "" {
 		return nil, c.whichIsMissing(ctx, r, err)
 	} else if err != nil {
-		return nil, HideSecret(err, r, sent)
+		return nil, HideSecret(ExplainRights(err, r), r, sent)
 	}
 	if !kinds.HasOwnPayload(r.Subresource) {
 		// The write is done, so failing to note it must not look like a failure to write.

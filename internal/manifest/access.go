@@ -25,12 +25,22 @@ func (s *Set) access(c component) []Object {
 	needed := slices.DeleteFunc(grants(s.App, s.Plan), func(g decl.Grant) bool {
 		return g.Where == decl.OnAdmission && !c.admits || g.Where == decl.OnLeader && !c.leads
 	})
-	for rights := reduce(needed, s.Install.Namespace); len(rights) > 0; {
-		end := slices.IndexFunc(rights, func(r Right) bool { return r.Namespace != rights[0].Namespace })
+	meta := metav1.ObjectMeta{Name: rolePrefix(s.Plan.ID) + c.kind, Labels: s.labels(c.kind)}
+	holder := rbacv1.Subject{Kind: rbacv1.ServiceAccountKind, Namespace: s.Install.Namespace, Name: c.name}
+	return append(objects, Roles(reduce(needed, s.Install.Namespace), meta, holder)...)
+}
+
+// Roles returns a role and a binding for each scope of the rights, which are sorted by namespace as [Rights] gives them.
+func Roles(rights []Right, meta metav1.ObjectMeta, holder rbacv1.Subject) []Object {
+	var objects []Object
+	for len(rights) > 0 {
+		meta.Namespace = rights[0].Namespace
+		end := slices.IndexFunc(rights, func(r Right) bool { return r.Namespace != meta.Namespace })
 		if end < 0 {
 			end = len(rights)
 		}
-		objects, rights = append(objects, s.role(c, rights[:end])...), rights[end:]
+		objects = append(objects, roleAndBinding(rights[:end], meta, holder)...)
+		rights = rights[end:]
 	}
 	return objects
 }
@@ -38,8 +48,7 @@ func (s *Set) access(c component) []Object {
 // rolePrefix keeps an app named "admin" or "view" from replacing a built-in role.
 func rolePrefix(id revision.ID) string { return "pintle:" + id.Configuration() + ":" }
 
-func (s *Set) role(c component, rights []Right) []Object {
-	meta := metav1.ObjectMeta{Name: rolePrefix(s.Plan.ID) + c.kind, Namespace: rights[0].Namespace, Labels: s.labels(c.kind)}
+func roleAndBinding(rights []Right, meta metav1.ObjectMeta, holder rbacv1.Subject) []Object {
 	kind := "Role"
 	if meta.Namespace == "" {
 		kind = "ClusterRole"
@@ -55,7 +64,7 @@ func (s *Set) role(c component, rights []Right) []Object {
 	binding := &rbacv1.RoleBinding{
 		ObjectMeta: meta,
 		RoleRef:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: kind, Name: meta.Name},
-		Subjects:   []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: s.Install.Namespace, Name: c.name}},
+		Subjects:   []rbacv1.Subject{holder},
 	}
 	version := rbacv1.SchemeGroupVersion.String()
 	return []Object{object(version, kind, role), object(version, kind+"Binding", binding)}

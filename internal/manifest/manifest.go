@@ -111,6 +111,14 @@ func controllersName(id revision.ID) string {
 	return name[:min(len(name), validation.DNS1035LabelMaxLength)]
 }
 
+// Account returns the name of the ServiceAccount that runs the whole app, in an installation that is not split.
+func Account(app *decl.App, id revision.ID) string {
+	if len(app.Rules) == 0 {
+		return controllersName(id)
+	}
+	return id.Name()
+}
+
 // Generates reports whether some installation of the revision has an object of this name.
 func Generates(id revision.ID, name string) bool {
 	return name == id.Name() || name == controllersName(id) || strings.HasPrefix(name, rolePrefix(id))
