@@ -103,7 +103,8 @@ func (e *Editor[T]) manager(ctx context.Context) string {
 }
 
 // Edit reads the object from the API server, calls edit, and sends only what it changed. Fields
-// that T lacks are kept. After a conflict it starts again, so edit may be called more than once.
+// that T lacks are kept, and an edit of a list fails if it leaves open which element they belong to.
+// After a conflict it starts again, so edit may be called more than once.
 // An error from edit stops it, and is returned as it is. edit sees managedFields if the handle is [WithManagedFields].
 func (e *Editor[T]) Edit(ctx context.Context, namespace, name string, edit func(*T) error) error {
 	return e.edit(ctx, "", namespace, name, edit)

@@ -301,6 +301,7 @@ func (d *decoder) inPlace(t *plan, p unsafe.Pointer, i int) int {
 		}
 		if first, length := t.elements(p); n < length {
 			i = d.value(t.elem, t.elem.nth(first, n), i)
+			d.markEmptyStrings(t.elem, t.elem.nth(first, n))
 		} else {
 			i = d.skip(i)
 		}

@@ -9,6 +9,8 @@ import (
 	"unsafe"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/pintle-dev/pintle/internal/listkey"
 )
 
 // A field is a member of a struct's JSON object. It may be promoted from an embedded struct.
@@ -23,8 +25,8 @@ type field struct {
 	quoted              bool // the ",string" option
 	managedFields       bool
 
-	via      []part // embedded pointers to follow, with the plans of their targets
-	mergeKey string
+	via     []part // embedded pointers to follow, with the plans of their targets
+	listKey []string
 }
 
 // in returns the field's address in the struct at p, or nil if an embedded pointer is nil.
@@ -119,7 +121,7 @@ func (c compiler) candidates(found []candidate, chain []reflect.Type, via []part
 			kind := opOfKind(target)
 			found = append(found, candidate{depth: len(chain), tagged: tagged, field: field{
 				name: name, plan: c.compile(f.Type), via: via, offset: base + f.Offset,
-				mergeKey:      f.Tag.Get("patchMergeKey"),
+				listKey:       listkey.Declared(f.Tag),
 				omitEmpty:     slices.Contains(options, "omitempty"),
 				omitZero:      slices.Contains(options, "omitzero"),
 				quoted:        slices.Contains(options, "string") && opBool <= kind && kind <= opString,

@@ -62,6 +62,7 @@ type plan struct {
 
 	fields []field // as JSON sees a struct
 	table  []uint16
+	texts  []uintptr // the offsets of the strings in a struct's own memory
 
 	elem        *plan
 	kind        reflect.Kind
@@ -169,6 +170,7 @@ func (c compiler) compile(typ reflect.Type) *plan {
 		}
 		t.fields = c.fieldsOf(typ)
 		t.table = tableOf(t.fields)
+		t.texts = textOffsets(nil, typ, 0)
 		if t.read == opUnstructured {
 			t.elem = t.parts[0].plan
 		}

@@ -113,10 +113,20 @@ func (v Value) same(w Value, hops int) bool {
 // write: null ones, and blank structs tagged omitempty.
 func (v Value) AppendJSON(dst []byte) ([]byte, error) { return v.encode(dst, (*field).written) }
 
-// DecodesFrom reports whether decoding data into v's type gives the same as v.
-func (v Value) DecodesFrom(data []byte) bool {
-	decoded := Value{v.plan, v.plan.alloc()}
-	return decodeDocument(data, decoded.plan, decoded.p, Options{ManagedFields: true}) == nil && v.Same(decoded)
+// ReadsBackFrom reports whether decoding data into v's type gives v, or what v's own encoding would give.
+// The two differ for a type that fills in defaults as it reads.
+func (v Value) ReadsBackFrom(data []byte) bool {
+	decode := func(data []byte) (Value, bool) {
+		decoded := Value{v.plan, v.plan.alloc()}
+		return decoded, decodeDocument(data, decoded.plan, decoded.p, Options{ManagedFields: true}) == nil
+	}
+	got, ok := decode(data)
+	if !ok || v.Same(got) {
+		return ok
+	}
+	own, err := v.AppendJSON(nil)
+	want, ok := decode(own)
+	return err == nil && ok && want.Same(got)
 }
 
 // Len returns the length of a List.
@@ -163,6 +173,19 @@ func (v Value) Text() string {
 	return ""
 }
 
+// MemberText returns a member of a Struct or a Map as text to compare, which is empty if the member is unset.
+func (v Value) MemberText(name string) string {
+	member := v.Target().Member(name).Target()
+	if member.Absent() || member.plan.at(member.p).IsZero() {
+		return ""
+	}
+	if text := member.Text(); text != "" {
+		return text
+	}
+	encoded, _ := member.AppendJSON(nil) // One that has no encoding counts as unset.
+	return string(encoded)
+}
+
 // Covers reports whether removing raw would lose nothing but fields that the Struct v knows.
 // It looks into nested structs, but not behind pointers or into lists and maps.
 func (v Value) Covers(raw []byte) bool { return v.plan.covers(raw) }
@@ -183,8 +206,8 @@ func (t *plan) covers(raw []byte) bool {
 type Change struct {
 	Name          string
 	Before, After Value
-	// MergeKey is the member that identifies the elements of a list, if the type names one.
-	MergeKey string
+	// ListKey holds the members that identify the elements of a list, if the type names some.
+	ListKey []string
 	// Cleared is set if After is a blank struct, held by value in an optional field.
 	Cleared bool
 }
@@ -224,7 +247,7 @@ func AppendChanges(dst []Change, before, after Value) []Change {
 }
 
 func (f *field) change(before, after unsafe.Pointer) Change {
-	c := Change{Name: f.name, MergeKey: f.mergeKey}
+	c := Change{Name: f.name, ListKey: f.listKey}
 	if q := f.in(before); q != nil {
 		c.Before = f.value(q)
 	}

@@ -241,8 +241,9 @@ func TestUnknownFieldsFollowTheirElement_A5(t *testing.T) {
 	})
 	t.Run("no key", func(t *testing.T) {
 		wantResult(t, `{"spec":{"rules":[{"x":1,"y":1,"new":1},{"x":2,"y":2,"new":2}]}}`, func(w *widget) {
-			w.Spec.Rules = []options{{X: 7, Y: 7}, {X: 2, Y: 3}, w.Spec.Rules[0]}
-		}, `{"spec":{"rules":[{"x":7,"y":7},{"x":2,"y":3,"new":2},{"x":1,"y":1,"new":1}]}}`)
+			w.Spec.Rules[1].Y = 3
+			w.Spec.Rules = []options{w.Spec.Rules[0], {X: 7, Y: 7}, w.Spec.Rules[1]}
+		}, `{"spec":{"rules":[{"x":1,"y":1,"new":1},{"x":7,"y":7},{"x":2,"y":3,"new":2}]}}`)
 	})
 	t.Run("twins edited in place", func(t *testing.T) {
 		wantPatch(t, `{"spec":{"rules":[{"y":1,"new":1},{"y":1,"new":2},{"y":1,"new":3}]}}`,

@@ -6,21 +6,33 @@ import (
 	"reflect"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/pintle-dev/pintle/internal/codec"
 	"github.com/pintle-dev/pintle/internal/codec/scan"
+	"github.com/pintle-dev/pintle/internal/listkey"
 )
 
 // Diff returns the patch that makes in raw the edits that turned before into after, or nil if there
 // are none. Before must have been decoded from raw, and no object in raw may repeat a key, as
 // none from the API server does. The patch does not alias raw.
 //
+// After must stem from the same decoding as before, by codec.Clone or a snapshot: list elements are known by
+// the memory of their strings. If that leaves open where unknown fields belong, the error is an [*AmbiguousError].
+//
 // It holds only add, remove and replace, never at the root. A field that was set to nil, or to a zero
 // that omitempty omits, is removed. Clearing a struct that is held by value removes the fields that
 // its type knows, and the struct too if it has no others: that edit cannot be told from clearing the
 // fields one by one.
 func Diff(raw []byte, before, after codec.Object) (Patch, error) {
+	return DiffMember(raw, before, after, "")
+}
+
+// DiffMember is Diff for the edits to one member of the object, such as its status. An empty name stands for all.
+func DiffMember(raw []byte, before, after codec.Object, name string) (Patch, error) {
 	if reflect.TypeOf(before) != reflect.TypeOf(after) {
 		return nil, fmt.Errorf("cannot compare a %T with a %T", before, after)
 	}
@@ -28,7 +40,12 @@ func Diff(raw []byte, before, after codec.Object) (Patch, error) {
 	if scan.At(raw, 0) != '{' {
 		return nil, errors.New("the original is not a JSON object")
 	}
-	p, err := run(raw, codec.ValueOf(before), codec.ValueOf(after), true)
+	_, untyped := before.(*unstructured.Unstructured)
+	p, err := run(job{raw: raw, before: codec.ValueOf(before), after: codec.ValueOf(after), only: name, uniqueKeys: true, complete: untyped})
+	if name != "" {
+		// An object with its own encoding is compared as a whole.
+		p = slices.DeleteFunc(p, func(o Operation) bool { return !strings.HasPrefix(o.Path+"/", "/"+name+"/") })
+	}
 	if len(p) > 0 && p[0].Path == "" {
 		return nil, errors.New("the edit replaces the whole object, which a patch may not")
 	}
@@ -49,17 +66,46 @@ func DiffJSON(from, to []byte) (Patch, error) {
 	if before.Same(after) {
 		return nil, nil
 	}
-	return run(from[scan.Space(from, 0):], before, after, false)
+	return run(job{raw: from[scan.Space(from, 0):], before: before, after: after, complete: true})
+}
+
+// Rewrite returns raw with the edits that turned before into after, for a value of any type. It asks of the
+// two what Diff does. An [*AmbiguousError] from it does not show the keys of maps.
+func Rewrite[T any](raw []byte, before, after *T) ([]byte, error) {
+	if codec.Same(before, after) {
+		return raw, nil
+	}
+	raw = raw[scan.Space(raw, 0):]
+	p, err := run(job{raw: raw, before: codec.ValueOf(before), after: codec.ValueOf(after), isValue: true})
+	if err != nil {
+		return nil, err
+	}
+	return Apply(raw, p)
+}
+
+// A job is one comparison.
+type job struct {
+	raw           []byte
+	before, after codec.Value
+	// only confines the patch to one member of the root.
+	only string
+	// uniqueKeys lets a search stop at its first hit. Otherwise the last of a repeated key counts.
+	uniqueKeys bool
+	// complete says that before holds all of raw, so that there are no unknown fields to keep.
+	complete bool
+	// isValue says that the root is no API object: it may be replaced, and the keys of its maps may be secret.
+	isValue bool
 }
 
 // A differ walks two values and the raw JSON of the first, all at path.
 // A raw slice starts with its value, but may run on past the end of it.
 type differ struct {
+	job
 	patch Patch
 	path  []byte
 	depth int
-	// uniqueKeys lets a search stop at its first hit. Otherwise the last of a repeated key counts.
-	uniqueKeys bool
+	// originals and results list the structs of before and of after. Each is nil until a new value needs it.
+	originals, results *inventory
 	// changes and raws are stacks, with a frame for each object or list on the path.
 	changes []codec.Change
 	raws    [][]byte
@@ -67,14 +113,14 @@ type differ struct {
 
 var differs = sync.Pool{New: func() any { return new(differ) }}
 
-func run(raw []byte, before, after codec.Value, uniqueKeys bool) (Patch, error) {
+func run(j job) (Patch, error) {
 	d := differs.Get().(*differ)
-	d.uniqueKeys = uniqueKeys
-	if err := d.value(raw, before, after, ""); err != nil {
+	d.job = j
+	if err := d.value(j.raw, j.before, j.after, listkey.List{}); err != nil {
 		return nil, err
 	}
 	p := d.patch
-	d.patch = nil
+	d.job, d.patch, d.originals, d.results = job{}, nil, nil, nil
 	differs.Put(d)
 	return p, nil
 }
@@ -89,8 +135,11 @@ func (d *differ) emit(op string, value []byte) {
 // set writes v over raw, which is nil if there is nothing at the path yet.
 func (d *differ) set(raw []byte, v codec.Value) error {
 	value, err := v.AppendJSON(make([]byte, 0, 48))
+	if err != nil {
+		return d.located(err)
+	}
 	d.emit(setOp(raw), value)
-	return d.located(err)
+	return d.restoreMoved(v.Target())
 }
 
 func setOp(raw []byte) string {
@@ -126,7 +175,7 @@ func (d *differ) enterElement(n int) {
 }
 
 // value emits the difference between two values that, except at the root, are known to differ.
-func (d *differ) value(raw []byte, before, after codec.Value, mergeKey string) error {
+func (d *differ) value(raw []byte, before, after codec.Value, list listkey.List) error {
 	if d.depth++; d.depth > 2*codec.MaxDepth {
 		return d.located(errors.New(scan.Explain(nil, scan.TooDeep)))
 	}
@@ -140,13 +189,22 @@ func (d *differ) value(raw []byte, before, after codec.Value, mergeKey string) e
 	case form == codec.Opaque || !before.SameType(after):
 		return d.encoded(raw, before, after)
 	case form == codec.List && first == '[':
-		return d.list(raw, before, after, mergeKey)
+		return d.list(raw, before, after, list)
+	case form != codec.List && first == '{' && after.DecodesItself():
+		start := len(d.patch)
+		if err := d.object(raw, before, after); err != nil {
+			return err
+		}
+		return d.replaceIfMisread(raw, after, start)
 	case form != codec.List && first == '{':
 		return d.object(raw, before, after)
 	case form == codec.Struct && (raw == nil || first == 'n'):
 		value, err := appendEdits(nil, before, after)
+		if err != nil {
+			return d.located(err)
+		}
 		d.emit(setOp(raw), value)
-		return d.located(err)
+		return d.restoreMovedParts(after)
 	}
 	return d.set(raw, after)
 }
@@ -185,15 +243,24 @@ func (d *differ) encoded(raw []byte, before, after codec.Value) error {
 		return d.set(raw, after)
 	}
 	start := len(d.patch)
-	if err := d.value(raw, from, to, ""); err != nil || len(d.path) == 0 || raw == nil || !before.SameType(after) {
+	if err := d.value(raw, from, to, listkey.List{}); err != nil || raw == nil || !before.SameType(after) {
 		return err
 	}
-	// A type may read a different shape than it writes. Then only replacing all of it is safe.
+	return d.replaceIfMisread(raw, after, start)
+}
+
+// replaceIfMisread checks the operations from start on, which edit a value that decodes itself.
+// Its type may read a different shape than it writes, and then only replacing all of it is safe.
+func (d *differ) replaceIfMisread(raw []byte, after codec.Value, start int) error {
+	if len(d.path) == 0 && !d.isValue {
+		return nil
+	}
 	relative := slices.Clone(d.patch[start:])
 	for i := range relative {
 		relative[i].Path = relative[i].Path[len(d.path):]
 	}
-	if result, err := Apply(raw[:max(0, scan.Value(raw, 0, 0))], relative); err == nil && after.DecodesFrom(result) {
+	result, err := Apply(raw[:max(0, scan.Value(raw, 0, 0))], relative)
+	if err == nil && after.ReadsBackFrom(result) {
 		return nil
 	}
 	d.patch = d.patch[:start]
@@ -217,6 +284,9 @@ func (d *differ) object(raw []byte, before, after codec.Value) error {
 	raws := d.raws[rawsBase:]
 	d.findMembers(raw, changes, raws)
 	for n, c := range changes {
+		if parent == 0 && d.only != "" && c.Name != d.only {
+			continue
+		}
 		d.enterMember(c.Name)
 		if err := d.member(raws[n], c); err != nil {
 			return err
@@ -264,14 +334,14 @@ func (d *differ) findMembers(raw []byte, changes []codec.Change, raws [][]byte) 
 
 func (d *differ) member(raw []byte, c codec.Change) error {
 	switch {
-	case raw != nil && string(d.path) == "/metadata/managedFields" && c.Before.Target().Absent():
+	case raw != nil && !d.isValue && string(d.path) == "/metadata/managedFields" && c.Before.Target().Absent():
 		// It was not decoded, so the handler cannot have meant to overwrite it.
 	case c.After.Absent() || c.Cleared && c.After.Covers(raw):
 		if raw != nil {
 			d.emit(opRemove, nil)
 		}
 	default:
-		return d.value(raw, c.Before, c.After, c.MergeKey)
+		return d.value(raw, c.Before, c.After, listkey.List{Name: c.Name, Declared: c.ListKey})
 	}
 	return nil
 }

@@ -6,11 +6,12 @@ import (
 
 	"github.com/pintle-dev/pintle/internal/codec"
 	"github.com/pintle-dev/pintle/internal/codec/scan"
+	"github.com/pintle-dev/pintle/internal/listkey"
 )
 
 // list emits operations from left to right, so each addresses the index that its element has in after.
 // An element that moved is removed and added again as it stood in raw, and then edited like any other.
-func (d *differ) list(raw []byte, before, after codec.Value, mergeKey string) error {
+func (d *differ) list(raw []byte, before, after codec.Value, list listkey.List) error {
 	rawsBase, parent := len(d.raws), len(d.path)
 	defer func() { d.raws = pop(d.raws, rawsBase) }()
 	for element := range scan.Elements(raw) {
@@ -20,7 +21,10 @@ func (d *differ) list(raw []byte, before, after codec.Value, mergeKey string) er
 	if len(raws) != before.Len() { // a Go array of another length, or a type's own decoding
 		return d.set(raw, after)
 	}
-	origins := match(before, after, mergeKey)
+	origins, err := d.match(raws, before, after, list)
+	if err != nil {
+		return err
+	}
 	anchors := longestRun(origins)
 
 	next := 0 // the first element of before that has not been kept, replaced or removed
@@ -51,7 +55,7 @@ func (d *differ) list(raw []byte, before, after codec.Value, mergeKey string) er
 			}
 		}
 		if o := origins[n]; o != unmatched && !before.Index(o).Same(after.Index(n)) {
-			if err := d.value(raws[o], before.Index(o), after.Index(n), ""); err != nil {
+			if err := d.value(raws[o], before.Index(o), after.Index(n), listkey.List{}); err != nil {
 				return err
 			}
 		}

@@ -4,6 +4,9 @@
 // difference against the bytes that the object was decoded from. Whatever the Go type does not
 // know, or would spell differently, is left as it was.
 //
+// The unknown fields of a list element go where the element goes. An element is known by its marks (see
+// codec.Mark) or by the list's key, and never by how much it resembles another.
+//
 // Errors name paths and never quote values.
 package patch
 

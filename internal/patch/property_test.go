@@ -196,10 +196,11 @@ type tree struct {
 
 // In the raw JSON each branch also has "unknown", with the value of its ID.
 type branch struct {
-	Name   string `json:"name,omitempty"`
-	ID     int    `json:"id"`
-	A, B   int
-	Leaves []branch `json:"leaves,omitempty"`
+	Name       string `json:"name,omitempty"`
+	ID         int    `json:"id"`
+	A, B       int
+	Kind, Zone string
+	Leaves     []branch `json:"leaves,omitempty"`
 }
 
 func TestUnknownFieldsStayWithTheirElements(t *testing.T) {
@@ -207,7 +208,7 @@ func TestUnknownFieldsStayWithTheirElements(t *testing.T) {
 		e, named, serial := newEditor(t), rapid.Bool().Draw(t, "named"), 0
 		next := func() int { serial++; return serial }
 		sprout := func() branch {
-			b := branch{ID: next(), A: next(), B: next()}
+			b := branch{ID: next(), A: next(), B: next(), Kind: "k", Zone: "z"}
 			if named {
 				b.Name = fmt.Sprint("n", b.ID)
 			}
@@ -226,8 +227,8 @@ func TestUnknownFieldsStayWithTheirElements(t *testing.T) {
 			raw = strings.Replace(raw, fmt.Sprintf(`"id":%d,`, id), fmt.Sprintf(`"id":%d,"unknown":%[1]d,`, id), 1)
 		}
 
-		// Each element is renamed, edited or given new leaves. A list may also be shuffled, and grow or shrink:
-		// with both, and no names, a new element in the place of a dropped one is the same as an edit of it.
+		// Each element is renamed, edited or given new leaves. A list may also be shuffled, and grow or shrink,
+		// but not both: a new element in the place of a dropped one could as well be an edit of it.
 		var rework func(list []branch, nested bool) []branch
 		rework = func(list []branch, nested bool) []branch {
 			for n := range list {
@@ -250,7 +251,7 @@ func TestUnknownFieldsStayWithTheirElements(t *testing.T) {
 				n := e.IntN(len(list))
 				list = slices.Delete(list, n, n+1)
 			}
-			if (named || !shrink) && e.IntN(2) == 0 {
+			if !shrink && e.IntN(2) == 0 {
 				list = slices.Insert(list, e.IntN(len(list)+1), sprout())
 			}
 			return list

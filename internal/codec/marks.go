@@ -1,0 +1,147 @@
+package codec
+
+import (
+	"reflect"
+	"unsafe"
+)
+
+// A Mark is the address of one string's bytes within a value.
+//
+// The decoder gives each string memory of its own, and neither Go's assignment nor Clone copies those bytes.
+// So a mark goes wherever its list element is moved, and no new string has it, not even an equal one.
+type Mark struct {
+	// Member names the member of the value that holds the string, at any depth.
+	Member string
+	// Nested says that the string lies in a list or a map, whose items could have moved on their own.
+	Nested  bool
+	address *byte
+}
+
+// AppendMarks appends the marks of v. Those of one member are adjacent.
+func (v Value) AppendMarks(dst []Mark) []Mark {
+	v = v.Target()
+	if v.Form() != Struct {
+		return v.appendMarks(dst, Mark{}, 0)
+	}
+	if v.DecodesItself() {
+		return dst
+	}
+	for i := range v.plan.fields {
+		f := &v.plan.fields[i]
+		if q := f.in(v.p); q != nil {
+			dst = Value{f.plan, q}.appendMarks(dst, Mark{Member: f.name}, 1)
+		}
+	}
+	return dst
+}
+
+func (v Value) appendMarks(dst []Mark, mark Mark, depth int) []Mark {
+	v = v.Target()
+	// The strings of a type that decodes itself may be constants, which any new value could have too.
+	if v.plan == nil || depth > MaxDepth || v.DecodesItself() {
+		return dst
+	}
+	switch v.plan.write {
+	case opString:
+		mark.address = addressOf(v.p)
+		if mark.address != nil {
+			dst = append(dst, mark)
+		}
+	case opStruct:
+		for i := range v.plan.fields {
+			f := &v.plan.fields[i]
+			if q := f.in(v.p); q != nil {
+				dst = Value{f.plan, q}.appendMarks(dst, mark, depth+1)
+			}
+		}
+	case opSlice, opArray:
+		mark.Nested = true
+		for n := range v.Len() {
+			dst = v.Index(n).appendMarks(dst, mark, depth+1)
+		}
+	case opMap:
+		mark.Nested = true
+		for _, elem := range v.plan.at(v.p).Seq2() {
+			dst = Value{v.plan.elem, v.plan.elem.hold(elem)}.appendMarks(dst, mark, depth+1)
+		}
+	}
+	return dst
+}
+
+// addressOf returns the address of the bytes of the string at p. It is nil for an empty string with no mark.
+func addressOf(p unsafe.Pointer) *byte { return (*struct{ bytes *byte })(p).bytes }
+
+// DecodesItself reports whether a Target's type has an UnmarshalJSON or UnmarshalText method.
+func (v Value) DecodesItself() bool {
+	return v.plan != nil && (v.plan.read == opJSONMethod || v.plan.read == opTextMethod)
+}
+
+// StayedInPlace reports whether each struct in a short List still has a mark of the element of before at
+// its index, and none of another. It allocates nothing, and false means only that the answer takes more work.
+func StayedInPlace(before, after Value) bool {
+	const shortList = 16
+	length := before.Len()
+	if length != after.Len() || length > shortList {
+		return false
+	}
+	markAt := func(list Value, n int, offset uintptr) *byte { return addressOf(unsafe.Add(list.Index(n).p, offset)) }
+	for n := range length {
+		kept := false
+		for _, offset := range before.plan.elem.texts {
+			mark := markAt(after, n, offset)
+			if mark == nil {
+				continue
+			}
+			if mark == markAt(before, n, offset) {
+				kept = true
+				continue
+			}
+			for other := range length {
+				if mark == markAt(before, other, offset) {
+					return false
+				}
+			}
+		}
+		if !kept {
+			return false
+		}
+	}
+	return true
+}
+
+// markEmptyStrings gives the empty strings of a decoded list element an address, so that the element
+// is still known after a handler has written over all the fields that were set. They stay equal to "".
+func (d *decoder) markEmptyStrings(t *plan, p unsafe.Pointer) {
+	if t.kind == reflect.Pointer {
+		t, p = t.elem, *(*unsafe.Pointer)(p)
+	}
+	if p == nil {
+		return
+	}
+	var empty string
+	for _, offset := range t.texts {
+		text := (*string)(unsafe.Add(p, offset))
+		if *text != "" {
+			continue
+		}
+		if unsafe.StringData(empty) == nil {
+			empty = unsafe.String(unsafe.StringData(d.keep([]byte{0})), 0)
+		}
+		*text = empty
+	}
+}
+
+// textOffsets appends the places of the strings that lie in a struct's own memory.
+func textOffsets(offsets []uintptr, typ reflect.Type, base uintptr) []uintptr {
+	switch read, _ := opsOf(typ); read {
+	case opString:
+		return append(offsets, base)
+	case opStruct:
+		for f := range typ.Fields() {
+			if (f.IsExported() || f.Anonymous) && f.Tag.Get("json") != "-" {
+				offsets = textOffsets(offsets, f.Type, base+f.Offset)
+			}
+		}
+	}
+	return offsets
+}
