@@ -110,7 +110,7 @@ func (s *Store[V]) Get(ctx context.Context, key string) (V, error) {
 	return value, err
 }
 
-// Set stores a value.
+// Set stores a value in place of all that the key held, fields that V lacks included.
 func (s *Store[V]) Set(ctx context.Context, key string, value V) error {
 	raw, err := store.Encode(&value)
 	if err != nil {
@@ -121,6 +121,7 @@ func (s *Store[V]) Set(ctx context.Context, key string, value V) error {
 
 // Update changes a value atomically, and returns what it stored. change is given the current
 // value, or the zero value for an absent key. If it returns an error, nothing is stored.
+// Fields that V lacks are kept, as by [Editor.Edit].
 //
 // change runs again when another replica wrote first, so it must have no other effect, and must
 // not write this key itself.
@@ -128,10 +129,9 @@ func (s *Store[V]) Update(ctx context.Context, key string, change func(value *V)
 	var value, zero V
 	err := s.with(ctx, func(values *store.Store) error {
 		return values.Update(ctx, key, func(old []byte, found bool) ([]byte, error) {
-			if value = zero; found {
-				if err := store.Decode(old, &value); err != nil {
-					return nil, err
-				}
+			value = zero
+			if found {
+				return store.Edit(old, &value, change)
 			}
 			if err := change(&value); err != nil {
 				return nil, err

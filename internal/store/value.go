@@ -8,6 +8,9 @@ import (
 	"reflect"
 
 	kjson "k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/pintle-dev/pintle/internal/codec"
+	"github.com/pintle-dev/pintle/internal/patch"
 )
 
 // The errors of encoding/json and of a type's own methods can quote the value, so none is passed on.
@@ -33,9 +36,35 @@ func Encode[V any](value *V) ([]byte, error) {
 func Decode[V any](raw []byte, into *V) error {
 	if kjson.Unmarshal(raw, into) != nil {
 		*into = *new(V)
-		return fmt.Errorf("the value does not fit the type %v", reflect.TypeFor[V]())
+		return misfit[V]()
 	}
 	return nil
+}
+
+// Edit returns a stored value with the edits that change makes, and sets value to the result.
+// The fields that V lacks are kept, since another release of the app may have written them.
+func Edit[V any](raw []byte, value *V, change func(*V) error) ([]byte, error) {
+	// The patch engine knows list elements by the memory that this decoder gives them.
+	if codec.Unmarshal(raw, value, codec.Options{ManagedFields: true}) != nil {
+		return nil, misfit[V]()
+	}
+	before := codec.Copy(value)
+	if err := change(value); err != nil {
+		return nil, err
+	}
+	if _, err := Encode(value); err != nil {
+		return nil, err
+	}
+	edited, err := patch.Rewrite(raw, before, value)
+	if _, ambiguous := errors.AsType[*patch.AmbiguousError](err); err != nil && !ambiguous {
+		// Its path may hold the key of a map.
+		return nil, fmt.Errorf("the edits to the %v cannot be written as JSON", reflect.TypeFor[V]())
+	}
+	return edited, err
+}
+
+func misfit[V any]() error {
+	return fmt.Errorf("the value does not fit the type %v", reflect.TypeFor[V]())
 }
 
 // CheckType refuses a type whose values could not be stored, or would all be stored as {}.
