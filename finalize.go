@@ -9,7 +9,11 @@ import (
 )
 
 // Finalize adds a handler that cleans up before an object goes. The finalizer is put on each object before
-// its first reconcile, and comes off when the handler returns nil. Until then it is retried as a reconcile is.
+// its first reconcile, and comes off when the handler returns nil. Until then it is retried as a reconcile is,
+// and after a [Wait] with no timer at most 30 seconds apart.
+//
+// It runs only for a deletion, and not when an object leaves the filter. An object that does not
+// fit T is finalized too: the values that do not fit are left out of it, and an Event names them.
 func (r Reconciler[T]) Finalize(handler func(context.Context, *Run[T]) error, options ...FinalizeOption) Reconciler[T] {
 	c := r.declared
 	if handler == nil || c.Finalize != nil {

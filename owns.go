@@ -21,7 +21,9 @@ type Children[T any] struct {
 // Owns declares that the capability's reconcilers own objects of type T, and grants the rights for it.
 //
 // A child that is changed or deleted runs its owner again. After a run that returns nil, the owner's
-// children that it neither applied nor kept are deleted, unless it applied and kept nothing at all.
+// children that it neither applied nor kept are deleted. A run that applied and kept nothing at all may
+// have returned early by mistake: only its RoleBindings and ClusterRoleBindings are deleted, and while other
+// children are left the owner is not Ready, until the handler calls [Run.PruneAll] or [Run.KeepAll].
 func Owns[T any](c *Capability, options ...HandleOption) *Children[T] {
 	return &Children[T]{handle: declareHandle[T](c, decl.Owns, options)}
 }
@@ -32,7 +34,8 @@ func Adopt(managers ...string) HandleOption {
 	return optionOf("Adopt", func(h *decl.Handle) { h.Adopt, h.OldManagers = true, append(h.OldManagers, managers...) }, decl.Owns)
 }
 
-// NeverPrune keeps [Owns] from deleting anything, and leaves out the right to.
+// NeverPrune keeps [Owns] from deleting anything. With [NoOwnerReference] it also
+// leaves out the right to, which a cluster can otherwise demand for setting an owner reference.
 func NeverPrune() HandleOption {
 	return optionOf("NeverPrune", func(h *decl.Handle) { h.NeverPrune = true }, decl.Owns)
 }
@@ -41,6 +44,25 @@ func NeverPrune() HandleOption {
 // A child in another namespace needs it. To delete such children, call [Run.PruneAll] in a finalizer.
 func NoOwnerReference() HandleOption {
 	return optionOf("NoOwnerReference", func(h *decl.Handle) { h.NoOwnerReference = true }, decl.Owns)
+}
+
+// WholeSpec makes [Owns] remove what others add to a child, outside its metadata and its status. It is
+// the default for NetworkPolicies, ResourceQuotas, LimitRanges, Roles, ClusterRoles and their bindings.
+// The rules of an aggregated ClusterRole are left to Kubernetes.
+func WholeSpec() HandleOption {
+	return optionOf("WholeSpec", func(h *decl.Handle) { h.WholeSpec = true }, decl.Owns)
+}
+
+// SharedSpec makes [Owns] leave alone what others add to a child, for a kind whose default is [WholeSpec].
+func SharedSpec() HandleOption {
+	return optionOf("SharedSpec", func(h *decl.Handle) { h.SharedSpec = true }, decl.Owns)
+}
+
+// Replaceable lets [Owns] delete a child and make it again when a field that cannot be updated has to change. A Job
+// then runs again. It is the default for RoleBindings and ClusterRoleBindings, and is refused for the kinds that hold
+// data: PersistentVolumeClaims, PersistentVolumes, Namespaces and CustomResourceDefinitions.
+func Replaceable() HandleOption {
+	return optionOf("Replaceable", func(h *decl.Handle) { h.Replaceable = true }, decl.Owns)
 }
 
 // Kind returns the handle for one kind of a handle that was declared with [AnyKind].
@@ -54,6 +76,8 @@ func (c *Children[T]) Kind(kind schema.GroupVersionKind) *Children[T] {
 // with no namespace goes to its owner's. One that is already right costs no write.
 //
 // The status and the server's metadata are not sent, nor are zero structs tagged omitempty.
+//
+// If a field that cannot be updated differs, the error is a [Stall] that names it, unless the child is [Replaceable].
 func (c *Children[T]) Apply(ctx context.Context, owner Owner, child *T) (*T, error) {
 	stored, err := owner.run().Apply(ctx, c.handle, c.kind, untyped(child))
 	if err != nil {

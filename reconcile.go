@@ -16,7 +16,10 @@ type Reconciler[T any] struct{ declared *decl.Controller }
 // Reconcile adds a handler that makes the cluster match one object. It runs on the leader: once for each
 // object at start, and again when the object or anything that the last run read changes. Runs of one object
 // never overlap, and changes that arrive meanwhile merge into one. An object that is being deleted is not
-// reconciled, unless the filter says [Match.Terminating].
+// reconciled, unless the filter says [Match.Terminating]. One that stops passing the filter loses its children.
+//
+// A reconciler of Namespaces leaves out kube-system, kube-public, kube-node-lease and the app's own, unless
+// its filter names them or says [Match.IncludeSystemNamespaces].
 //
 // What it returns decides what follows: see [Wait] and [Stall]. Any other error or a panic is retried with backoff.
 func (m Match[T]) Reconcile(name string, handler func(context.Context, *Run[T]) error, options ...ControllerOption) Reconciler[T] {
@@ -99,6 +102,18 @@ func Resync(every time.Duration) ControllerOption {
 // FieldManager names a reconciler's writes in managedFields. By default it is "APP/CAPABILITY/NAME".
 func FieldManager(name string) ControllerOption {
 	return controllerOption(func(c *decl.Controller) { c.FieldManager = name })
+}
+
+// Formerly gives the names that a reconciler had before, each as "NAME", "CAPABILITY/NAME" or "APP/CAPABILITY/NAME".
+// It takes over the children, their fields and the finalizer that it left under those names.
+func Formerly(names ...string) ControllerOption {
+	return controllerOption(func(c *decl.Controller) {
+		for _, name := range names {
+			if err := c.AddFormerName(name); err != nil {
+				c.Capability.App.Refuse(c.Site, "%s: %w", c.ID, err)
+			}
+		}
+	})
 }
 
 // ManageStatus writes the handler's edits to the status, and keeps observedGeneration and the conditions

@@ -41,7 +41,12 @@ func (r runControl) run() *reconcile.Run { return r.state }
 func (r runControl) RequeueAfter(d time.Duration) { r.state.RequeueAfter(d) }
 
 // PruneAll says that the run means to have no children, so that they are pruned although it applied and kept none.
+// That includes those that hold data, such as a PersistentVolumeClaim. It deletes nothing if the owner is being
+// deleted with --cascade=orphan.
 func (r runControl) PruneAll() { r.state.PruneAll() }
+
+// KeepAll says that the run means to keep every child, also those that it did not apply. It overrides PruneAll.
+func (r runControl) KeepAll() { r.state.KeepAll() }
 
 // Waker returns a function that asks for another run. It may be called at any time, from
 // any goroutine, so that slow work can finish in the background without holding a worker.

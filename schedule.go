@@ -15,7 +15,8 @@ import (
 //
 // Restarts do not move the timetable, and one run makes up for all that were missed. Runs do not
 // overlap. A run that a shutdown or a crash cuts short happens again, so f should be idempotent.
-// After an error or a panic, the next run is at its usual time. The default [Timeout] is an hour.
+// After an error, a [Wait], a [Stall] or a panic, the next run is at its usual time.
+// The default [Timeout] is an hour.
 func (c *Capability) Every(name string, interval time.Duration, f func(context.Context) error, options ...ScheduleOption) {
 	c.schedule(name, f, options, func(zone string) (schedule.Timetable, error) {
 		if zone != "" {

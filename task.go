@@ -9,7 +9,8 @@ import (
 
 // Go runs f in the background each time that this replica becomes the leader, or once on
 // [EveryReplica]. Its context ends when it must stop. After an error or a panic it is started
-// again, with a backoff from a second to a minute; once it returns nil, it is not.
+// again, with a backoff from a second to a minute; once it returns nil or a [Stall], it is not.
+// A [Wait] starts it again in the same way, and does not count as a failure.
 func (c *Capability) Go(name string, f func(context.Context) error, options ...GoOption) {
 	app, site := c.app(), decl.Caller()
 	id, settings := c.declared.HandlerID(site, name), goSettings{where: decl.OnLeader}

@@ -23,6 +23,7 @@ func (e *Event[T]) Old() *T { return e.old }
 
 // Watch adds a handler of stored changes. It runs on the leader. Each object's events come in
 // order, and one that returns an error is retried with backoff while other objects go on.
+// A [Wait] or a [Stall] is logged and not retried: the handler is called again with the object's next event.
 //
 // Updates that wait merge into one. At each start every object arrives as a Create, and so may one whose
 // labels begin to match. One whose labels stop matching arrives as an Update, as in admission.

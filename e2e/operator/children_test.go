@@ -41,6 +41,8 @@ func (l *lab) ownConfigMaps(options ...pintle.HandleOption) {
 			return pintle.Wait("Waiting", "waiting")
 		case "none":
 			r.PruneAll()
+		case "all":
+			r.KeepAll()
 		}
 		return nil
 	})
@@ -150,7 +152,8 @@ func TestPruning(t *testing.T) {
 		text, condition, want string
 		children              []string
 	}{
-		{"early return", "Ready", "a b c copy", nil},
+		{"early return", "Reconciling", "a b c copy", nil},
+		{"all", "Ready", "a b c copy", nil},
 		{"wait", "Reconciling", "a b c copy", []string{"a"}},
 		{"2", "Ready", "a b copy", []string{"a", "keep:b"}},
 		{"none", "Ready", "copy", nil},

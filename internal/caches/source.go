@@ -41,6 +41,7 @@ func Open(ctx context.Context, h *decl.Handle, kind schema.GroupVersionKind) (*e
 		// Refused here, or it would work until the day that the roles are run apart.
 		err = fmt.Errorf("%s grants its rights only to the controllers: declare a handle in the capability that makes this call, without Lazy", h)
 	case !h.AnyKind:
+		s.Resource, err = kube.Served(ctx, e, h.Capability.App, h.Resource)
 	case kind.Kind == "" || kind.Version == "":
 		err = fmt.Errorf("%s is for any kind, and this call names none", h)
 	case e.REST == nil:
@@ -78,6 +79,13 @@ func (s Source) Scope(e *env.Env) informer.Scope {
 	}
 	if h.Access == decl.Owns {
 		scope.Labels, scope.ManagedFields = ManagedByLabel+"="+e.App, true
+		if former := h.Capability.FormerApps(); len(former) > 0 {
+			scope.Labels = fmt.Sprintf("%s in (%s,%s)", ManagedByLabel, e.App, strings.Join(former, ","))
+		}
+		if scope.NamespaceSelector != "" {
+			// A child must stay in sight when its namespace stops matching, or it could never be pruned.
+			scope.NamespaceSelector, scope.AllNamespaces = "", true
+		}
 	}
 	return scope
 }

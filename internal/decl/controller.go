@@ -39,6 +39,7 @@ type Controller struct {
 	Status        StatusMode
 	ManagedFields bool
 	FieldManager  string // when it is not derived from the ID
+	Formerly      []Identity
 
 	// Reconcile, with Finalize if set, makes it a reconciler. Both take the run from the
 	// context, and return the object as the handler left it.
@@ -56,16 +57,18 @@ type Controller struct {
 }
 
 // Key is the controller's name as a finalizer or an annotation. It is stored in objects.
-func (c *Controller) Key() string {
-	return c.Capability.Name + "." + c.Capability.App.Name + ".pintle.dev/" + c.Name
-}
+func (c *Controller) Key() string { return c.Identity().Key() }
 
 // FinalizerName returns the finalizer that the controller keeps.
 func (c *Controller) FinalizerName() string { return cmp.Or(c.Finalizer, c.Key()) }
 
 // Finalizes reports whether a finalizer is the controller's own, or one that it takes over.
 func (c *Controller) Finalizes(finalizer string) bool {
-	return c.Finalize != nil && (finalizer == c.FinalizerName() || slices.Contains(c.OldFinalizers, finalizer))
+	if c.Finalize == nil {
+		return false
+	}
+	isFormer := slices.ContainsFunc(c.Formerly, func(former Identity) bool { return former.Key() == finalizer })
+	return finalizer == c.FinalizerName() || isFormer || slices.Contains(c.OldFinalizers, finalizer)
 }
 
 // WritesStatus reports whether the controller may patch its objects' status.
@@ -91,6 +94,9 @@ func (c *Controller) check(in Install) error {
 	case c.GroupKey != nil && c.WritesStatus():
 		return errors.New("a key has no status to write")
 	}
+	if err := c.checkFormerNames(); err != nil {
+		return err
+	}
 	return c.Check(in.Ignored)
 }
 
@@ -112,6 +118,7 @@ func (a *App) derive() {
 			}
 		}
 		a.Grants = append(a.Grants, c.grants()...)
+		a.Grants = append(a.Grants, c.witnessGrants()...)
 	}
 	for _, r := range a.Rules {
 		if r.Confined(nil).Has(NamespaceLabel) {

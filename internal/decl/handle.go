@@ -49,6 +49,9 @@ type Handle struct {
 	OldManagers      []string
 	NeverPrune       bool
 	NoOwnerReference bool
+	WholeSpec        bool
+	SharedSpec       bool
+	Replaceable      bool
 
 	Permits []Permit
 
@@ -108,5 +111,5 @@ func (h *Handle) Settle() error {
 	if _, err := fields.ParseSelector(h.Fields); err != nil {
 		return fmt.Errorf("the field selector %q is not valid: %w", h.Fields, err)
 	}
-	return nil
+	return h.checkChildOptions()
 }

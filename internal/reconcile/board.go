@@ -5,12 +5,12 @@ import (
 	"slices"
 	"sync"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/pintle-dev/pintle/informer"
 	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/internal/env"
-	"github.com/pintle-dev/pintle/internal/kinds"
 )
 
 // board holds the last reports on a kind's objects. Reconcilers that manage the status of one kind share
@@ -26,7 +26,7 @@ type posting struct {
 	generation int64
 }
 
-type boardKey struct{ kinds.Resource }
+type boardKey struct{ schema.GroupKind }
 
 // boardOf returns a controller's board, and the others that use it.
 func boardOf(t *term) (b *board, peers []*decl.Controller) {
@@ -35,9 +35,10 @@ func boardOf(t *term) (b *board, peers []*decl.Controller) {
 		b, _ = build()
 		return b, nil
 	}
-	b, _ = env.Shared(t.env, boardKey{t.Resource}, build)
+	kind := t.Resource.GVK().GroupKind()
+	b, _ = env.Shared(t.env, boardKey{kind}, build)
 	return b, slices.DeleteFunc(slices.Clone(t.Capability.App.Controllers), func(c *decl.Controller) bool {
-		return c == t.Controller || c.Reconcile == nil || c.Status != decl.StatusManaged || c.Resource != t.Resource
+		return c.ID == t.ID || c.Reconcile == nil || c.Status != decl.StatusManaged || c.Resource.GVK().GroupKind() != kind
 	})
 }
 

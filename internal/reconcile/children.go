@@ -3,13 +3,12 @@ package reconcile
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"reflect"
 	"slices"
-	"strings"
+	"sync"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -21,15 +20,12 @@ import (
 	"github.com/pintle-dev/pintle/internal/kube"
 )
 
-// ErrNotOurs refuses to write over an object that something else made.
-var ErrNotOurs = errors.New("it exists and is not ours")
-
 type childKey struct {
 	kind   schema.GroupKind
 	object key
 }
 
-// child is one object that a run is applying or keeping.
+// child is one object that a run is applying, keeping or pruning.
 type child struct {
 	*Run
 	source caches.Source
@@ -37,7 +33,21 @@ type child struct {
 	ref    kube.Ref
 }
 
-func (r *Run) child(ctx context.Context, h *decl.Handle, kind schema.GroupVersionKind, namespace, name string) (*child, error) {
+// storedChild is one version of a child, from the cache or from the server.
+type storedChild struct {
+	meta metav1.ObjectMeta
+	// json returns the whole object. Most uses never need it.
+	json func() json.RawMessage
+}
+
+func (r *Run) childAt(source caches.Source, k key) *child {
+	return &child{Run: r, source: source, key: k, ref: source.Ref(k.Namespace, k.Name)}
+}
+
+func (c *child) id() childKey { return childKey{c.source.Resource.GVK().GroupKind(), c.key} }
+
+// want notes that the handler asked for a child, which spares it from pruning.
+func (r *Run) want(ctx context.Context, h *decl.Handle, kind schema.GroupVersionKind, namespace, name string) (*child, error) {
 	if RunOf(ctx) != r {
 		return nil, errors.New("the context does not belong to the owner's run: pass on the one that the handler was given")
 	}
@@ -54,63 +64,27 @@ func (r *Run) child(ctx context.Context, h *decl.Handle, kind schema.GroupVersio
 	if err := source.Permit(ctx, e, namespace, name); err != nil {
 		return nil, err
 	}
-	c := &child{Run: r, source: source, key: key{Namespace: namespace, Name: name}, ref: source.Ref(namespace, name)}
+	c := r.childAt(source, key{Namespace: namespace, Name: name})
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.kept[childKey{source.Resource.GVK().GroupKind(), c.key}] = true
+	r.kept[c.id()] = true
 	if !slices.Contains(r.used, source) {
 		r.used = append(r.used, source)
 	}
 	return c, nil
 }
 
-// cached returns nil if the cache of children does not hold it.
-func (c *child) cached(ctx context.Context) (*informer.Item, *metav1.PartialObjectMetadata, error) {
-	item, err := c.source.Get(ctx, c.reconciler.env, c.key.Namespace, c.key.Name)
-	if kube.IsNotFound(err) {
-		return nil, nil, nil
-	} else if err != nil {
-		return nil, nil, err
-	}
-	var meta metav1.PartialObjectMetadata
-	if err := item.Decode(&meta); err != nil {
-		return nil, nil, err
-	}
-	return item, &meta, checkFormat(&meta.ObjectMeta, appliedAnnotation, ".")
-}
-
-// isOurs accepts any one of our marks, since losing the others is drift to repair.
-func (c *child) isOurs(meta *metav1.PartialObjectMetadata) bool {
-	controller := metav1.GetControllerOfNoCopy(meta)
-	if controller != nil && !c.isOwner(controller) {
-		return false
-	}
-	applied := meta.Annotations[appliedAnnotation]
-	if strings.HasPrefix(applied, c.seal(c.key)) {
-		return true
-	}
-	owner, labelled := meta.Labels[ownerLabel]
-	return appliedFields(meta, c.reconciler.manager) != nil && (owner == c.ownerID() || !labelled && controller != nil)
-}
-
-// isOwner goes by name, so that an owner which was deleted and made again finds its children.
-func (c *child) isOwner(ref *metav1.OwnerReference) bool {
-	resource, owner := c.reconciler.Resource, c.Run.key
-	return c.subject != nil && ref.Name == owner.Name && (owner.Namespace == "" || owner.Namespace == c.key.Namespace) &&
-		schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind).GroupKind() == resource.GVK().GroupKind()
-}
-
 // Keep spares a child from pruning, and returns it.
 func (r *Run) Keep(ctx context.Context, h *decl.Handle, kind schema.GroupVersionKind, namespace, name string) (codec.Object, error) {
-	c, err := r.child(ctx, h, kind, namespace, name)
+	c, err := r.want(ctx, h, kind, namespace, name)
 	if err != nil {
 		return nil, err
 	}
-	item, meta, err := c.cached(ctx)
+	item, existing, err := c.cached(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("keeping %s: %w", c.ref, err)
 	}
-	if item == nil || !c.isOurs(meta) {
+	if item == nil || !c.isOurs(&existing.meta) {
 		return nil, kube.NotFound(c.ref)
 	}
 	return c.decode(item)
@@ -127,112 +101,94 @@ func (c *child) decode(item *informer.Item) (codec.Object, error) {
 	return stored, nil
 }
 
-// Apply makes the cluster hold a child, and returns it as stored.
-func (r *Run) Apply(ctx context.Context, h *decl.Handle, kind schema.GroupVersionKind, wanted codec.Object) (codec.Object, error) {
-	if reflect.ValueOf(wanted).IsNil() {
-		return nil, fmt.Errorf("%s: the child is nil", h)
+// cached returns nil if the cache of children does not hold it.
+func (c *child) cached(ctx context.Context) (*informer.Item, *storedChild, error) {
+	item, err := c.source.Get(ctx, c.reconciler.env, c.key.Namespace, c.key.Name)
+	if kube.IsNotFound(err) {
+		return nil, nil, nil
+	} else if err != nil {
+		return nil, nil, err
 	}
-	meta := wanted.(metav1.Object)
-	c, err := r.child(ctx, h, cmp.Or(kind, wanted.GetObjectKind().GroupVersionKind()), meta.GetNamespace(), meta.GetName())
+	existing, err := storedFromItem(item)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	stored, err := c.apply(ctx, wanted)
-	if err != nil {
-		return nil, fmt.Errorf("applying %s: %w", c.ref, err)
-	}
-	return stored, nil
+	return item, existing, checkFormat(&existing.meta, appliedAnnotation, ".")
 }
 
-func (c *child) apply(ctx context.Context, wanted codec.Object) (codec.Object, error) {
-	body, err := c.manifest(wanted)
-	if err != nil {
-		return nil, err
-	}
-	item, meta, err := c.cached(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if item != nil && meta.DeletionTimestamp == nil && c.isOurs(meta) && body.isIntact(item, meta, c.reconciler.manager) {
-		return c.decode(item)
-	}
-	if c.source.Handle.AnyKind {
-		if err := c.recordKind(ctx, c.source.Resource.GVK()); err != nil {
-			return nil, err
-		}
-	}
-
-	var raw []byte
-	client := c.reconciler.client
-	err = kube.RetryOnConflict(ctx, func(again bool) error {
-		if again {
-			if meta, err = c.live(ctx); err != nil {
-				return err
-			}
-		}
-		uid, version, err := c.precondition(ctx, meta)
-		if err != nil {
-			return err
-		}
-		raw, err = client.Patch(ctx, c.ref, types.ApplyPatchType, c.reconciler.manager, body.encode(uid, version))
-		if apierrors.IsInvalid(err) && !again { // a changed UID, or a field that is fixed in someone else's object
-			return apierrors.NewConflict(c.ref.Resource.GVR().GroupResource(), c.key.Name, err)
-		}
-		return err
-	})
-	if errors.Is(err, ErrNotOurs) && item == nil {
-		c.Unwatchable() // the cache holds only the app's children
-	}
-	if err != nil {
-		return nil, err
-	}
-	c.reconciler.metrics.wrote("apply")
-	stored := c.source.Handle.New()
-	if err := codec.Decode(raw, stored, codec.Options{ManagedFields: c.source.Handle.ManagedFields}); err != nil {
-		return nil, err
-	}
-	if stored.(metav1.Object).GetLabels()[caches.ManagedByLabel] != c.reconciler.env.App {
-		return nil, fmt.Errorf("admission removed or changed its label %s, without which it cannot be watched", caches.ManagedByLabel)
-	}
-	c.wrote(c.source, c.key, stored.(metav1.Object).GetResourceVersion())
-	return stored, nil
-}
-
-func (c *child) live(ctx context.Context) (*metav1.PartialObjectMetadata, error) {
+// live returns nil if the child does not exist.
+func (c *child) live(ctx context.Context) (*storedChild, error) {
 	raw, err := c.reconciler.client.Get(ctx, c.ref)
 	if kube.IsNotFound(err) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
 	}
-	var meta metav1.PartialObjectMetadata
-	if err := codec.Decode(raw, &meta, codec.Options{ManagedFields: true}); err != nil {
+	existing, err := storedFromJSON(raw)
+	if err != nil {
 		return nil, err
 	}
-	return &meta, checkFormat(&meta.ObjectMeta, appliedAnnotation, ".")
+	return existing, checkFormat(&existing.meta, appliedAnnotation, ".")
 }
 
-// onlyIfAbsent is a resource version that no object has. An apply that carries it can create, but
-// conflicts with whatever exists: so a new child needs no read first, and no race can take another's object.
-const onlyIfAbsent = "1"
+func storedFromItem(item *informer.Item) (*storedChild, error) {
+	var partial metav1.PartialObjectMetadata
+	if err := item.Decode(&partial); err != nil {
+		return nil, err
+	}
+	whole := sync.OnceValue(func() json.RawMessage {
+		raw, _ := item.JSON() // it has just been decoded
+		return raw
+	})
+	return &storedChild{meta: partial.ObjectMeta, json: whole}, nil
+}
 
-// precondition ties the apply to the object that was judged to be ours, or to there being none.
-func (c *child) precondition(ctx context.Context, existing *metav1.PartialObjectMetadata) (types.UID, string, error) {
-	if existing == nil {
-		return "", onlyIfAbsent, nil
+func storedFromJSON(raw []byte) (*storedChild, error) {
+	var partial metav1.PartialObjectMetadata
+	if err := codec.Decode(raw, &partial, codec.Options{ManagedFields: true}); err != nil {
+		return nil, err
 	}
-	if c.isOurs(existing) {
-		return existing.UID, "", nil
+	return &storedChild{meta: partial.ObjectMeta, json: func() json.RawMessage { return raw }}, nil
+}
+
+// actOn calls act with a version of the child, and after each conflict with the latest, for as long as there is one.
+// act must tie its write to the version that it was given.
+func (c *child) actOn(ctx context.Context, existing *storedChild, act func(*storedChild) error) error {
+	return kube.RetryOnConflict(ctx, func(again bool) error {
+		if again {
+			var err error
+			existing, err = c.live(ctx)
+			if err != nil || existing == nil {
+				return err
+			}
+		}
+		return act(existing)
+	})
+}
+
+// write sends a patch that only prepares an apply or mends the marks, and returns the child as stored.
+func (c *child) write(ctx context.Context, kind types.PatchType, body []byte) (*storedChild, error) {
+	raw, err := c.reconciler.client.Patch(ctx, c.ref, kind, c.reconciler.manager, body)
+	if kube.IsNotFound(err) {
+		return nil, c.conflict(err)
+	} else if err != nil {
+		return nil, err
 	}
-	controller := metav1.GetControllerOfNoCopy(existing)
-	switch {
-	case controller != nil && !c.isOwner(controller):
-		return "", "", fmt.Errorf("%w: %s %s controls it", ErrNotOurs, controller.Kind, controller.Name)
-	case existing.Labels[ownerLabel] != "" && existing.Labels[ownerLabel] != c.ownerID():
-		return "", "", fmt.Errorf("%w: it is the child of another object or reconciler", ErrNotOurs)
-	case !c.source.Handle.Adopt:
-		return "", "", fmt.Errorf("%w: delete it, or give the handle pintle.Adopt()", ErrNotOurs)
+	c.reconciler.metrics.wrote("metadata")
+	stored, err := storedFromJSON(raw)
+	if err != nil {
+		return nil, err
 	}
-	version, err := c.inheritFields(ctx, existing)
-	return existing.UID, version, err
+	c.wrote(c.source, c.key, stored.meta.ResourceVersion)
+	return stored, nil
+}
+
+// patchMetadata changes the given version of the child, and conflicts with any other.
+func (c *child) patchMetadata(ctx context.Context, existing *storedChild, change metadataPatch) (*storedChild, error) {
+	change.ResourceVersion = existing.meta.ResourceVersion
+	body, err := json.Marshal(mergePatch{Metadata: change})
+	if err != nil {
+		return nil, err
+	}
+	return c.write(ctx, types.MergePatchType, body)
 }

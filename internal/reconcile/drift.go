@@ -2,13 +2,9 @@ package reconcile
 
 import (
 	"encoding/json"
+	"maps"
 	"slices"
 	"strings"
-	"sync"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"github.com/pintle-dev/pintle/informer"
 )
 
 // isIntact reports whether applying the manifest would change nothing.
@@ -16,45 +12,28 @@ import (
 // The annotation says that it is what was applied last. Whoever changes or removes a field takes it out of
 // our entry in managedFields, so the entry says whether it is all still there. Comparing values could not:
 // the server and its webhooks respell and default them.
-func (m *manifest) isIntact(item *informer.Item, meta *metav1.PartialObjectMetadata, manager string) bool {
-	owned := appliedFields(meta, manager)
-	if owned == nil || meta.Annotations[appliedAnnotation] != m.applied {
+func (c *child) isIntact(m *manifest, existing *storedChild) bool {
+	owned, stored := c.appliedFields(&existing.meta), markOf(&existing.meta)
+	if owned == nil || stored.seal != m.mark.seal || stored.content != m.mark.content || stored.keep != m.mark.keep {
 		return false
 	}
-	wanted := object{}
-	for name, value := range m.top {
-		if name != "apiVersion" && name != "kind" {
-			wanted[name] = value
-		}
+	if m.whole && (m.isShared(&existing.meta, c.reconciler.manager) || !m.isAsWritten(existing)) {
+		return false
 	}
-	metadata := object{}
-	for name, value := range m.metadata {
-		if name != "name" && name != "namespace" {
-			metadata[name] = value
-		}
-	}
-	wanted["metadata"] = encode(metadata)
-	live := sync.OnceValue(func() json.RawMessage {
-		live, _ := item.JSON()
-		return live
-	})
-	if data := m.top["data"]; m.isSecret && data != nil && !contains(live(), encode(object{"data": data})) {
+	if data := m.top["data"]; m.isSecret && data != nil && !contains(existing.json(), encode(object{"data": data})) {
 		return false // the annotation does not cover its values
 	}
-	return owns(owned, encode(wanted), live)
-}
-
-// appliedFields returns the manager's set of fields in the form FieldsV1, or nil if it has none.
-func appliedFields(meta *metav1.PartialObjectMetadata, manager string) object {
-	for _, e := range meta.ManagedFields {
-		if e.Manager == manager && e.Operation == metav1.ManagedFieldsOperationApply && e.Subresource == "" && e.FieldsV1 != nil {
-			if raw, err := e.FieldsV1.MarshalJSON(); err == nil {
-				fields, _ := objectOf(raw)
-				return fields
-			}
-		}
+	metadata := m.metadataWith(existing.meta.Annotations[appliedAnnotation])
+	delete(metadata, "name")
+	delete(metadata, "namespace")
+	wanted := maps.Clone(m.top)
+	delete(wanted, "apiVersion")
+	delete(wanted, "kind")
+	wanted["metadata"] = encode(metadata)
+	if m.referenced && !c.hasReference(&existing.meta) {
+		return false // managedFields that were restored from a backup may still list it
 	}
-	return nil
+	return owns(owned, encode(wanted), existing.json)
 }
 
 // owns reports whether a node of the field set has every part of the wanted value. live is the
@@ -109,8 +88,7 @@ func ownsElement(node object, wanted json.RawMessage, live func() json.RawMessag
 }
 
 func elementWith(list, keys json.RawMessage) json.RawMessage {
-	var elements []json.RawMessage
-	_ = json.Unmarshal(list, &elements) // anything else has none
+	elements := elementsOf(list)
 	if i := slices.IndexFunc(elements, func(e json.RawMessage) bool { return contains(e, keys) }); i >= 0 {
 		return elements[i]
 	}

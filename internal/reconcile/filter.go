@@ -25,14 +25,28 @@ type filter struct {
 	scope informer.Scope
 	// isNamespace says that an object is its own namespace.
 	isNamespace bool
+	// skipped are the system namespaces, which a reconciler of Namespaces only finalizes.
+	skipped         []string
+	namespaceLabels func(ctx context.Context, name string) (map[string]string, error)
 }
 
 // wholeFilter leaves no term to a scope.
 func wholeFilter(c *decl.Controller, e *env.Env) filter {
-	return filter{terms: c.Confined(e.Ignored), isNamespace: c.Resource == kinds.Namespaces}
+	return filter{
+		terms: c.Confined(e.Ignored), isNamespace: c.Resource == kinds.Namespaces,
+		skipped: c.SkippedNamespaces(e.Namespace), namespaceLabels: caches.NamespaceLabels,
+	}
 }
 
 func newFilter(c *decl.Controller, e *env.Env) filter {
+	// An object that stops matching must stay in sight if it has our finalizer,
+	// and one that starts to match must come as an update if that is all that is bound.
+	onlyUpdates := c.Watch != nil && slices.Contains(c.Operations, decl.Update) && !slices.Contains(c.Operations, decl.Create)
+	return scopedFilter(c, e, c.Finalize == nil && !onlyUpdates)
+}
+
+// scopedFilter has the API server select by labels too, if byLabel is set.
+func scopedFilter(c *decl.Controller, e *env.Env, byLabel bool) filter {
 	f := wholeFilter(c, e)
 	f.scope = informer.Scope{
 		Kind: c.Resource.GVK(), Plural: c.Resource.Plural, ManagedFields: c.ManagedFields,
@@ -40,9 +54,6 @@ func newFilter(c *decl.Controller, e *env.Env) filter {
 		MetadataOnly: c.Type == decl.Metadata && !c.WritesStatus(),
 		JSON:         c.Type == decl.Unstructured || c.WritesStatus(),
 	}
-	// An object that stops matching must stay in sight if it has our finalizer,
-	// and one that starts to match must come as an update if that is all that is bound.
-	byLabel := c.Finalize == nil && (c.Watch == nil || slices.Contains(c.Operations, decl.Create) || !slices.Contains(c.Operations, decl.Update))
 	if byLabel {
 		f.scope.Labels = selectorOf(f.terms, decl.Label)
 	}
@@ -91,9 +102,16 @@ func leftOut(terms decl.Filter) (selectors []fields.Selector) {
 }
 
 // mayPass tests what cannot change about an object.
-func (f filter) mayPass(item *informer.Item) bool {
-	return f.terms.Accepts(decl.Namespace, f.namespace(item.Namespace(), item.Name())) && f.terms.Accepts(decl.Name, item.Name())
+func (f filter) mayPass(item *informer.Item) bool { return f.mayPassKey(keyOf(item)) }
+
+func (f filter) mayPassKey(k key) bool {
+	return f.terms.Accepts(decl.Namespace, f.namespace(k.Namespace, k.Name)) && f.terms.Accepts(decl.Name, k.Name)
 }
+
+func (f filter) skips(name string) bool { return slices.Contains(f.skipped, name) }
+
+// selectsByLabel reports whether an object can leave the cache and still exist.
+func (f filter) selectsByLabel() bool { return f.scope.Labels != "" || f.scope.NamespaceSelector != "" }
 
 func (f filter) namespace(namespace, name string) string {
 	if f.isNamespace {
@@ -123,7 +141,7 @@ func (f filter) passes(ctx context.Context, object codec.Object) (holds bool, er
 		case decl.Predicate:
 			holds = t.Test(object)
 		case decl.NamespaceLabel:
-			labels, err := caches.NamespaceLabels(ctx, meta.GetNamespace())
+			labels, err := f.namespaceLabels(ctx, meta.GetNamespace())
 			if err != nil {
 				return false, err
 			}

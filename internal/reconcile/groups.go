@@ -7,8 +7,6 @@ import (
 	"maps"
 	"slices"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"github.com/pintle-dev/pintle/informer"
 	"github.com/pintle-dev/pintle/internal/caches"
 	"github.com/pintle-dev/pintle/internal/codec"
@@ -21,7 +19,7 @@ import (
 var members = caches.Source{}
 
 func (r *reconciler) groupOf(item *informer.Item) ([]string, error) {
-	if !r.filter.mayPass(item) {
+	if !r.filter.mayPass(item) || r.filter.skips(item.Name()) {
 		return nil, nil
 	}
 	object, err := r.decode(item)
@@ -53,38 +51,6 @@ func (r *reconciler) onMemberEvent(_ context.Context, e informer.Event) error {
 	return nil
 }
 
-// followLeftovers starts the groups that have children at the start of the term.
-// Nothing else would, for one whose last member left while the app was down.
-func (r *reconciler) followLeftovers() (stop func()) {
-	onEvent := func(_ context.Context, e informer.Event) error {
-		var meta metav1.PartialObjectMetadata
-		if e.Initial && e.New != nil && e.New.Decode(&meta) == nil {
-			if k := (key{Name: meta.Annotations[groupAnnotation]}); meta.Labels[ownerLabel] == r.ownerID(k) && !r.tracker.tracks(k) {
-				r.queue.Add(k, queue.Periodic)
-			}
-		}
-		return nil
-	}
-	var feeds []*feed
-	for _, h := range r.Children() {
-		if h.AnyKind {
-			continue
-		}
-		name := fmt.Sprintf("%s, for what is left of its groups in %s (%d)", r.ID, h, len(feeds))
-		inf, err := r.informers.Acquire(name, caches.Source{Handle: h, Resource: h.Resource}.Scope(r.env))
-		if err != nil {
-			r.log.Error("the children of emptied groups cannot be found", "error", err)
-			continue
-		}
-		feeds = append(feeds, &feed{name: name, informer: inf, subscription: inf.Subscribe(name, informer.Handler{OnEvent: onEvent})})
-	}
-	return func() {
-		for _, f := range feeds {
-			f.stop()
-		}
-	}
-}
-
 func (r *reconciler) reconcileGroup(ctx context.Context, run *Run) result {
 	res := result{ran: true}
 	empty := false
@@ -106,7 +72,7 @@ func (r *reconciler) reconcileGroup(ctx context.Context, run *Run) result {
 		env.Logger(ctx).Warn("the group waits", "reason", run.hide(res.err.Error()))
 	}
 	// An empty group with children stays, so that they are still repaired.
-	res.gone = res.err == nil && empty && !run.hasChildren() && !run.sawMembers()
+	res.gone = res.err == nil && empty && !run.keepsChildren() && !run.sawMembers()
 	return res
 }
 
@@ -144,6 +110,12 @@ func (r *reconciler) membersOf(ctx context.Context, run *Run) ([]codec.Object, e
 	defer run.mu.Unlock()
 	run.skipped = err
 	return objects, nil
+}
+
+func (r *Run) keepsChildren() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.hasChildren
 }
 
 // sawMembers reports whether the group has objects that the filter holds back for now.

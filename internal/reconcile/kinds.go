@@ -18,45 +18,83 @@ func kindName(kind schema.GroupVersionKind) string {
 	return kind.Kind + "." + kind.Version + "." + kind.Group
 }
 
+// storedKinds returns the list under the reconciler's present name and its former ones. The caller holds s.mu.
+func (s *subject) storedKinds() (names []string, err error) {
+	for _, identity := range s.identities {
+		if err := checkFormat(&s.meta, identity.Key(), " "); err != nil {
+			return nil, err
+		}
+		names = append(names, strings.Fields(strings.TrimPrefix(s.meta.Annotations[identity.Key()], markFormat+" "))...)
+	}
+	return names, nil
+}
+
 func (r *Run) recordedKinds() (kinds []schema.GroupVersionKind, err error) {
 	if r.subject == nil {
 		return nil, nil
 	}
 	r.subject.mu.Lock()
 	defer r.subject.mu.Unlock()
-	for name := range strings.FieldsSeq(r.subject.meta.Annotations[r.reconciler.Key()]) {
+	names, err := r.subject.storedKinds()
+	for _, name := range names {
 		if kind, _ := schema.ParseKindArg(name); kind != nil {
 			kinds = append(kinds, *kind)
 		}
 	}
-	return kinds, checkFormat(&r.subject.meta, r.reconciler.Key(), " ")
+	return kinds, err
 }
 
 func (r *Run) recordKind(ctx context.Context, kind schema.GroupVersionKind) error {
 	return r.recordKinds(ctx, func(recorded []string) []string { return append(recorded, kindName(kind)) })
 }
 
+// recordKindsInUse follows pruning. It drops the kinds of which no child is wanted or left.
+func (r *Run) recordKindsInUse(ctx context.Context, left []*child) error {
+	r.mu.Lock()
+	sources := slices.Clone(r.used)
+	r.mu.Unlock()
+	for _, c := range left {
+		sources = append(sources, c.source)
+	}
+	return r.recordKinds(ctx, func([]string) (kinds []string) {
+		for _, source := range sources {
+			if source.Handle.AnyKind {
+				kinds = append(kinds, kindName(source.Resource.GVK()))
+			}
+		}
+		return kinds
+	})
+}
+
 func (r *Run) recordKinds(ctx context.Context, change func(recorded []string) []string) error {
 	s := r.subject
-	if s == nil || !slices.ContainsFunc(s.Children(), func(h *decl.Handle) bool { return h.AnyKind }) {
+	if s == nil || !slices.ContainsFunc(s.children, func(h *decl.Handle) bool { return h.AnyKind }) {
 		return nil
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	err := s.patch(ctx, "", func() (*mergePatch, error) {
-		if err := checkFormat(&s.meta, s.Key(), " "); err != nil {
+		recorded, err := s.storedKinds()
+		if err != nil {
 			return nil, err
 		}
-		recorded := strings.Fields(strings.TrimPrefix(s.meta.Annotations[s.Key()], markFormat+" "))
-		kinds := slices.Compact(slices.Sorted(slices.Values(change(slices.Clone(recorded)))))
-		if slices.Equal(kinds, recorded) {
+		changes := map[string]*string{}
+		for _, identity := range s.identities {
+			if s.meta.Annotations[identity.Key()] != "" {
+				changes[identity.Key()] = nil
+			}
+		}
+		kinds := slices.Compact(slices.Sorted(slices.Values(change(recorded))))
+		wanted := markFormat + " " + strings.Join(kinds, " ")
+		if s.meta.Annotations[s.Key()] == wanted {
+			delete(changes, s.Key())
+		} else if len(kinds) > 0 {
+			changes[s.Key()] = &wanted
+		}
+		if len(changes) == 0 {
 			return nil, nil
 		}
-		var wanted *string
-		if len(kinds) > 0 {
-			wanted = new(markFormat + " " + strings.Join(kinds, " "))
-		}
-		return &mergePatch{Metadata: metadataPatch{Annotations: map[string]*string{s.Key(): wanted}}}, nil
+		return &mergePatch{Metadata: metadataPatch{Annotations: changes}}, nil
 	})
 	if err != nil {
 		return fmt.Errorf("recording the kinds of the children: %w", err)

@@ -1,49 +1,58 @@
 package reconcile
 
 import (
-	"context"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/client-go/util/csaupgrade"
 
 	"github.com/pintle-dev/pintle/internal/caches"
 	"github.com/pintle-dev/pintle/internal/codec"
+	"github.com/pintle-dev/pintle/internal/decl"
 )
 
 // manifest is a child as it is sent.
 type manifest struct {
 	top, metadata object
-	applied       string // the value of appliedAnnotation
+	mark          mark // without its fields, which only a write needs
 	isSecret      bool
+	referenced    bool // it has the owner reference
+	whole         bool // what others add to its spec is removed
+	guard         bool // that, and its kind's defaults are known
+	aggregated    bool // a controller fills in its rules
 }
 
-func (c *child) manifest(wanted codec.Object) (*manifest, error) {
+// manifest takes the stored child, or nil, because that decides about the owner reference while the owner is being deleted.
+func (c *child) manifest(wanted codec.Object, existing *storedChild) (*manifest, error) {
+	h, resource := c.source.Handle, c.ref.Resource
+	m := &manifest{metadata: object{}, isSecret: resource.IsCore("secrets"), whole: h.OwnsWholeSpec(resource)}
+	m.guard = m.whole && decl.IsGuard(resource)
+	orphaned := c.orphaned || c.isFinalizing() && c.takesReference() && existing != nil && !c.hasReference(&existing.meta)
+	m.referenced = c.takesReference() && !orphaned
+
 	wanted = codec.Clone(wanted)
-	wanted.GetObjectKind().SetGroupVersionKind(c.ref.Resource.GVK())
+	wanted.GetObjectKind().SetGroupVersionKind(resource.GVK())
 	meta := wanted.(metav1.Object)
 	meta.SetNamespace(c.key.Namespace)
 	labels := map[string]string{}
 	maps.Copy(labels, meta.GetLabels())
 	labels[caches.ManagedByLabel], labels[ownerLabel] = c.reconciler.env.App, c.ownerID()
 	meta.SetLabels(labels)
-	if err := c.setOwnerReference(meta); err != nil {
-		return nil, err
+	if m.referenced {
+		if err := c.setOwnerReference(meta); err != nil {
+			return nil, err
+		}
 	}
 	encoded, err := codec.ValueOf(wanted).AppendJSON(nil)
 	if err != nil {
 		return nil, err
 	}
 
-	m := &manifest{metadata: object{}, isSecret: c.ref.Resource.IsCore("secrets")}
 	m.top, _ = objectOf(encoded)
 	given := m.top.child("metadata")
 	for _, name := range []string{"name", "namespace", "labels", "finalizers", "ownerReferences"} {
@@ -60,28 +69,26 @@ func (c *child) manifest(wanted codec.Object) (*manifest, error) {
 	if m.isSecret {
 		m.foldStringData()
 	}
-	m.metadata["annotations"] = encode(annotations)
-	m.applied = c.seal(c.key) + digest(c.ownerID(), m.content())
-	if c.source.Handle.NeverPrune {
-		m.applied += neverPruneSuffix
+	m.aggregated = decl.IsGuard(resource) && !isUnset(m.top["aggregationRule"])
+	if m.aggregated {
+		delete(m.top, "rules")
 	}
-	annotations[appliedAnnotation] = encode(m.applied)
 	m.metadata["annotations"] = encode(annotations)
+	m.mark = mark{seal: sealOf(c.ownerID(), c.key), content: digest(c.ownerID(), m.content()), keep: h.NeverPrune || orphaned}
+	if c.subject != nil {
+		m.mark.owner = c.Run.key
+	}
 	return m, nil
 }
 
 func (c *child) setOwnerReference(meta metav1.Object) error {
-	if c.subject == nil || c.source.Handle.NoOwnerReference {
-		return nil
-	}
 	owner := c.subject.item
 	if owner.Namespace() != "" && owner.Namespace() != c.key.Namespace {
 		// The garbage collector would take such a reference for one to a deleted owner.
 		return errors.New("an owner reference cannot leave its namespace: give the handle pintle.NoOwnerReference()")
 	}
-	apiVersion, kind := owner.Kind().ToAPIVersionAndKind()
 	others := slices.DeleteFunc(meta.GetOwnerReferences(), func(r metav1.OwnerReference) bool { return r.UID == owner.UID() })
-	meta.SetOwnerReferences(append(others, metav1.OwnerReference{APIVersion: apiVersion, Kind: kind, Name: owner.Name(), UID: owner.UID(), Controller: new(true)}))
+	meta.SetOwnerReferences(append(others, c.ownerReference()))
 	return nil
 }
 
@@ -110,49 +117,59 @@ func (m *manifest) content() string {
 		rest.metadata["ownerReferences"] = encode(owners)
 	}
 	if !m.isSecret {
-		return string(rest.encode("", ""))
+		return string(rest.with(rest.metadata))
 	}
 	delete(rest.top, "data")
-	return strings.Join(append(slices.Sorted(maps.Keys(m.top.child("data"))), string(rest.encode("", ""))), " ")
+	return strings.Join(append(slices.Sorted(maps.Keys(m.top.child("data"))), string(rest.with(rest.metadata))), " ")
 }
 
-func (m *manifest) encode(uid types.UID, version string) []byte {
-	metadata := maps.Clone(m.metadata)
+// record lists the fields that the handler gave, and the owner reference. What every child has is left out, to keep it short.
+func (m *manifest) record() fieldRecord {
+	record := fieldRecord{}
+	record.add(metadataPath.member("name"), leaf) // A record is never empty, since that stands for a mark without one.
+	for _, reference := range elementsOf(m.metadata["ownerReferences"]) {
+		record.add(referencesPath.element(reference), leaf)
+	}
+	for _, finalizer := range elementsOf(m.metadata["finalizers"]) {
+		record.add(metadataPath.member("finalizers").element(finalizer), leaf)
+	}
+	for _, part := range []string{"labels", "annotations"} {
+		for _, name := range slices.Sorted(maps.Keys(m.metadata.child(part))) {
+			if name != caches.ManagedByLabel && name != ownerLabel {
+				record.add(metadataPath.member(part).member(name), leaf)
+			}
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(m.specOf(m.top))) {
+		record.add(fieldPath("").member(name), m.top[name])
+	}
+	return record
+}
+
+// toSend returns the manifest with its mark, and with the preconditions that are not empty.
+func (m *manifest) toSend(uid types.UID, version string) []byte {
+	full := m.mark
+	full.fields = m.record().encode()
+	metadata := m.metadataWith(full.String())
 	if uid != "" {
 		metadata["uid"] = encode(string(uid))
 	}
 	if version != "" {
 		metadata["resourceVersion"] = encode(version)
 	}
-	m.top["metadata"] = encode(metadata)
-	return encode(m.top)
+	return m.with(metadata)
 }
 
-// inheritFields hands the fields of the handle's old managers to ours, and returns the object's version after that.
-func (c *child) inheritFields(ctx context.Context, existing *metav1.PartialObjectMetadata) (string, error) {
-	old := sets.New(c.source.Handle.OldManagers...)
-	entries := slices.Clone(existing.ManagedFields)
-	if !slices.ContainsFunc(entries, func(e metav1.ManagedFieldsEntry) bool { return old.Has(e.Manager) }) {
-		return existing.ResourceVersion, nil
-	}
-	for i := range entries {
-		if old.Has(entries[i].Manager) { // the library moves only the fields of updates
-			entries[i].Operation = metav1.ManagedFieldsOperationUpdate
-		}
-	}
-	moved := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{ResourceVersion: existing.ResourceVersion, ManagedFields: entries}}
-	if err := csaupgrade.UpgradeManagedFields(moved, old, c.reconciler.manager); err != nil {
-		return "", err
-	}
-	body, err := json.Marshal(moved)
-	if err == nil {
-		body, err = c.reconciler.client.Patch(ctx, c.ref, types.MergePatchType, c.reconciler.manager, body)
-	}
-	if err == nil {
-		err = codec.Decode(body, moved, codec.Options{})
-	}
-	if err != nil {
-		return "", fmt.Errorf("taking over the fields of %v: %w", c.source.Handle.OldManagers, err)
-	}
-	return moved.ResourceVersion, nil
+func (m *manifest) metadataWith(mark string) object {
+	annotations := m.metadata.child("annotations")
+	annotations[appliedAnnotation] = encode(mark)
+	metadata := maps.Clone(m.metadata)
+	metadata["annotations"] = encode(annotations)
+	return metadata
+}
+
+func (m *manifest) with(metadata object) []byte {
+	top := maps.Clone(m.top)
+	top["metadata"] = encode(metadata)
+	return encode(top)
 }

@@ -21,6 +21,8 @@ const (
 	waiting   outcome = "wait"
 	stalled   outcome = "stall"
 	failed    outcome = "error"
+	// unselected is no handler's outcome: the object has left the filter.
+	unselected outcome = "unselected"
 )
 
 // outcomeOf finds a Halt under any wrapping. Joined with a real failure it does not count, as that needs its retry.
@@ -51,6 +53,12 @@ func outcomeOf(err error) outcome {
 	return failed
 }
 
+// IsWait reports whether an error is a Wait, or several halts of which one is.
+func IsWait(err error) bool { return outcomeOf(err) == waiting }
+
+// IsStall reports whether an error is a Stall, and so says that trying again cannot help.
+func IsStall(err error) bool { return outcomeOf(err) == stalled }
+
 // report is what a run's error means for the status.
 type report struct {
 	outcome         outcome
@@ -80,9 +88,11 @@ func reportOf(err error, hide func(string) string) report {
 	return r
 }
 
+// shorten cuts out the middle, because an error names its object first and its cause last.
 func shorten(text string) string {
 	if len(text) > longestMessage {
-		text = text[:longestMessage] + "…"
+		const tail = longestMessage / 4
+		text = text[:longestMessage-tail] + "…" + text[len(text)-tail:]
 	}
 	return strings.ToValidUTF8(text, "")
 }

@@ -3,19 +3,16 @@ package reconcile
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"strings"
 	"sync"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/record"
 
 	"github.com/pintle-dev/pintle/informer"
 	"github.com/pintle-dev/pintle/internal/caches"
-	"github.com/pintle-dev/pintle/internal/codec"
 	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/internal/env"
 	"github.com/pintle-dev/pintle/internal/kube"
@@ -33,12 +30,20 @@ type reconciler struct {
 	peers   []*decl.Controller // the others that manage the status of its kind
 	groups  *informer.Index
 
+	// identities and managers begin with the present one, and go on with those of former names.
+	identities   []decl.Identity
+	managers     []string
+	children     []*decl.Handle // the handles that prune
+	needsWitness bool
+
 	mu sync.Mutex
 	// settled is the version of each object that needs no run: the one last
 	// reconciled, or a later one that only our own writes made. It is "" during a run.
 	settled map[key]string
 	// polls counts a key's runs in a row that waited for something that no watch will announce.
 	polls map[key]int
+	// orphaning holds the owners that were seen with the finalizer "orphan", and witnessed those whose witness is in place.
+	orphaning, witnessed map[key]types.UID
 }
 
 func newReconciler(t *term) *reconciler {
@@ -46,6 +51,12 @@ func newReconciler(t *term) *reconciler {
 	r := &reconciler{
 		term: t, pacer: p, tracker: newTracker(t, p), manager: managerName(cmp.Or(t.FieldManager, t.env.App+"/"+t.ID)),
 		events: correlatorOf(t.env), settled: map[key]string{}, polls: map[key]int{},
+		identities: t.Identities(), children: t.Children(), needsWitness: t.NeedsWitness(),
+		orphaning: map[key]types.UID{}, witnessed: map[key]types.UID{},
+	}
+	r.managers = []string{r.manager}
+	for _, former := range t.Formerly {
+		r.managers = append(r.managers, managerName(former.String()))
 	}
 	r.board, r.peers = boardOf(t)
 	if t.GroupKey != nil {
@@ -60,8 +71,8 @@ func (r *reconciler) run(ctx context.Context) {
 	onEvent := r.onObjectEvent
 	if r.groups != nil {
 		onEvent = r.onMemberEvent
-		defer r.followLeftovers()()
 	}
+	defer r.followLeftovers(ctx)()
 	defer r.primary.Subscribe(r.ID, informer.Handler{OnEvent: onEvent}).Stop()
 	r.work(ctx, r.process)
 }
@@ -70,6 +81,9 @@ func (r *reconciler) onObjectEvent(_ context.Context, e informer.Event) error {
 	item := cmp.Or(e.New, e.Old)
 	if !r.filter.mayPass(item) {
 		return nil
+	}
+	if len(r.children) > 0 && e.New != nil && isOrphaning(e.New) {
+		r.noteOrphaning(e.New)
 	}
 	k := keyOf(item)
 	r.mu.Lock()
@@ -220,88 +234,15 @@ func (r *reconciler) lookAgain(ctx context.Context, run *Run, res result) {
 	}
 }
 
+func (r *reconciler) isRunning(k key) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	version, known := r.settled[k]
+	return known && version == ""
+}
+
 func (r *reconciler) settle(k key, version string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.settled[k] = version
-}
-
-func (r *reconciler) reconcileObject(ctx context.Context, run *Run) result {
-	item, err := r.primary.Get(ctx, run.key.Namespace, run.key.Name)
-	if kube.IsNotFound(err) || errors.Is(err, informer.ErrOutOfScope) || errors.Is(err, informer.ErrNotServed) {
-		r.board.forget(run.key, r.ID)
-		return result{gone: true}
-	}
-	if err != nil {
-		return result{err: err}
-	}
-	if run.subject, err = newSubject(r, item); err != nil {
-		return result{err: err}
-	}
-	s := run.subject
-	s.secrets = &run.secrets
-	run.secrets.Saw(item)
-	object, undecodable := s.object()
-	if handled, err := s.isFor(ctx, r.Controller, r.filter, object); err != nil || !handled {
-		r.board.forget(run.key, r.ID)
-		return result{err: err}
-	}
-	if undecodable != nil {
-		return r.conclude(ctx, run, nil, result{ran: true, err: &Halt{Stalled: true, Reason: "Undecodable", Message: undecodable.Error()}})
-	}
-
-	handler, finalizing := r.Reconcile, item.Terminating() && s.hasFinalizer()
-	if finalizing {
-		handler = r.Finalize
-	} else if object, err = s.addFinalizer(ctx); err != nil {
-		return r.conclude(ctx, run, nil, result{err: err})
-	}
-
-	var edited codec.Object
-	res := result{ran: true}
-	res.overdue, res.err = r.guard(ctx, func(ctx context.Context) error {
-		object, err := handler(ctx, object)
-		edited = object
-		if err == nil && (!finalizing || run.prunesAll()) {
-			err = run.prune(ctx)
-		}
-		return err
-	})
-	if res.overdue != nil {
-		return r.conclude(ctx, run, nil, res)
-	}
-	if finalizing && res.err == nil {
-		if res.err = s.removeFinalizer(ctx); res.err == nil {
-			r.board.forget(run.key, r.ID)
-			res.err = s.writeLastStatus(ctx, edited)
-			return res
-		}
-	}
-	return r.conclude(ctx, run, edited, res)
-}
-
-// conclude writes the status and tells of a change in it. edited is nil if the handler left no object.
-func (r *reconciler) conclude(ctx context.Context, run *Run, edited codec.Object, res result) result {
-	if ctx.Err() != nil || errors.Is(res.err, errOutdated) {
-		return res
-	}
-	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
-	defer cancel()
-	s, peers := run.subject, r.peersOn(ctx, run.subject)
-	before := r.board.last(run.key, r.ID)
-	write := func(edited codec.Object) error {
-		r.board.post(s.item, r.ID, reportOf(res.err, run.hide), len(r.peers) > 0)
-		err := s.writeStatus(ctx, edited, func() *report { return r.board.overall(s.item, r.ID, peers) })
-		if err != nil && !kube.IsNotFound(err) {
-			res.err = errors.Join(res.err, fmt.Errorf("writing the status: %w", err))
-		}
-		return err
-	}
-	if err := write(edited); edited != nil && (apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsRequestEntityTooLargeError(err)) {
-		_ = write(nil) // the conditions can still say that the edits were refused
-	}
-	now := reportOf(res.err, run.hide)
-	r.board.post(s.item, r.ID, now, len(r.peers) > 0)
-	run.announce(before, now)
-	return res
 }

@@ -18,27 +18,33 @@ var errRunOver = errors.New("the reconcile that this call belongs to is over")
 type Run struct {
 	reconciler *reconciler
 	key        key
+	ownerIDs   []string        // see reconciler.ownerIDs
 	subject    *subject        // nil for a group
 	ctx        context.Context // for events
 	secrets    kube.Secrets
+	// These two are set before any handler is called.
+	orphaned bool // the owner is being deleted without its children
+	leaving  bool // the owner has left the filter
 
-	mu         sync.Mutex
-	over       bool
-	reads      *reads
-	seen       map[seenKey]int    // into reads.objects
-	arrivals   map[seenKey]string // the versions of objects that came after it found them absent
-	after      time.Duration
-	timed      bool
-	blind      bool  // it waits for something that no watch will announce
-	incomplete error // why one of its lists lacks objects
-	skipped    error // the same, for a group's members
-	pruneAll   bool
-	kept       map[childKey]bool
-	used       []caches.Source // the sources of its children
+	mu          sync.Mutex
+	over        bool
+	reads       *reads
+	seen        map[seenKey]int    // into reads.objects
+	arrivals    map[seenKey]string // the versions of objects that came after it found them absent
+	after       time.Duration
+	timed       bool
+	blind       bool  // it waits for something that no watch will announce
+	incomplete  error // why one of its lists lacks objects
+	skipped     error // the same, for a group's members
+	pruneAll    bool
+	keepAll     bool
+	hasChildren bool // after pruning
+	kept        map[childKey]bool
+	used        []caches.Source // the sources of its children
 }
 
 func newRun(r *reconciler, k key) *Run {
-	return &Run{reconciler: r, key: k, reads: &reads{key: k}, seen: map[seenKey]int{}, kept: map[childKey]bool{}}
+	return &Run{reconciler: r, key: k, ownerIDs: r.ownerIDs(k), reads: &reads{key: k}, seen: map[seenKey]int{}, kept: map[childKey]bool{}}
 }
 
 type runKey struct{}
@@ -71,6 +77,20 @@ func (r *Run) PruneAll() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.pruneAll = true
+}
+
+// KeepAll spares every child from pruning.
+func (r *Run) KeepAll() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.keepAll = true
+}
+
+// pollUnlessTimed asks for runs with backoff, unless the handler has set its timer.
+func (r *Run) pollUnlessTimed() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.blind = r.blind || !r.timed
 }
 
 // Waker returns a function that queues the key. It does not keep the run in memory.

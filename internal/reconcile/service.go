@@ -63,6 +63,15 @@ func newTerm(ctx context.Context, c *decl.Controller) (*term, error) {
 	if err != nil {
 		return nil, err
 	}
+	resource, err := kube.Served(ctx, e, c.Capability.App, c.Resource)
+	if err != nil {
+		return nil, err
+	}
+	if resource != c.Resource {
+		served := *c
+		served.Resource = resource
+		c = &served
+	}
 	t := &term{Controller: c, env: e, log: e.Log.With("controller", c.ID), filter: newFilter(c, e), metrics: metricsOf(e, c.ID)}
 	if t.client, err = kube.For(e); err != nil {
 		return nil, fmt.Errorf("it needs a cluster (--kubeconfig): %w", err)

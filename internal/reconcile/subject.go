@@ -39,19 +39,22 @@ type subject struct {
 	wroteStatus bool
 }
 
-func newSubject(r *reconciler, item *informer.Item) (*subject, error) {
-	s := &subject{
-		reconciler: r, item: item, settledAt: item.ResourceVersion(),
-		ref: kube.Ref{Resource: r.Resource, Namespace: item.Namespace(), Name: item.Name()},
-	}
+// setSubject gives the run its object.
+func (r *Run) setSubject(item *informer.Item) error {
 	raw, err := item.JSON()
-	if err == nil {
-		s.base, err = raw, s.setLatest(raw)
-	}
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return s, nil
+	s := &subject{
+		reconciler: r.reconciler, item: item, base: raw, settledAt: item.ResourceVersion(), secrets: &r.secrets,
+		ref: kube.Ref{Resource: r.reconciler.Resource, Namespace: item.Namespace(), Name: item.Name()},
+	}
+	if err := s.setLatest(raw); err != nil {
+		return err
+	}
+	r.subject = s
+	r.secrets.Saw(item)
+	return nil
 }
 
 func (s *subject) setLatest(raw []byte) error {
@@ -98,9 +101,12 @@ type mergePatch struct {
 }
 
 type metadataPatch struct {
-	ResourceVersion string             `json:"resourceVersion"`
-	Finalizers      *[]string          `json:"finalizers,omitempty"`
-	Annotations     map[string]*string `json:"annotations,omitempty"`
+	ResourceVersion string                      `json:"resourceVersion"`
+	Finalizers      *[]string                   `json:"finalizers,omitempty"`
+	Annotations     map[string]*string          `json:"annotations,omitempty"`
+	Labels          map[string]string           `json:"labels,omitempty"`
+	OwnerReferences *[]metav1.OwnerReference    `json:"ownerReferences,omitempty"`
+	ManagedFields   []metav1.ManagedFieldsEntry `json:"managedFields,omitempty"`
 }
 
 // patch sends what build makes of the latest state, on condition that it still is the latest.
@@ -152,7 +158,7 @@ func (s *subject) isFor(ctx context.Context, c *decl.Controller, f filter, objec
 		return false, nil
 	case s.item.Terminating() && slices.ContainsFunc(meta.Finalizers, c.Finalizes):
 		return true, nil
-	case s.item.Terminating() && !f.wantsTerminating():
+	case f.skips(s.item.Name()), s.item.Terminating() && !f.wantsTerminating():
 		return false, nil
 	case object == nil:
 		return f.withoutPredicates().passes(ctx, &metav1.PartialObjectMetadata{ObjectMeta: meta})

@@ -82,12 +82,17 @@ func (w *watcher) process(ctx context.Context, k key) {
 	secrets.Saw(event.Old, event.New)
 	returned, err := w.guard(kube.NoteSecrets(env.WithLogger(ctx, log), secrets), func(ctx context.Context) error { return w.deliver(ctx, event) })
 	w.metrics.count(outcomeOf(err))
-	if err != nil && ctx.Err() == nil {
+	halted := IsWait(err) || IsStall(err)
+	switch {
+	case halted:
+		// Retrying would hold back the object's later events, and the change that the handler waits for is among them.
+		log.Warn("the handler gave up on an event, which is not retried", "reason", secrets.Hide(err.Error()))
+	case err != nil && ctx.Err() == nil:
 		logFailure(log, err, secrets.Hide(err.Error()))
 	}
 	w.whenReturned(returned, func() {
 		defer w.queue.Done(k)
-		if err != nil {
+		if err != nil && !halted {
 			w.retry(k, queue.Changed, err)
 			return
 		}

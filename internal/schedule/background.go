@@ -7,6 +7,7 @@ import (
 
 	"github.com/pintle-dev/pintle/internal/kube"
 	"github.com/pintle-dev/pintle/internal/queue"
+	"github.com/pintle-dev/pintle/internal/reconcile"
 )
 
 // A task that ran this long before it failed starts over with the shortest wait.
@@ -29,7 +30,7 @@ func NewTask(name string, f func(context.Context) error, log *slog.Logger, m *Me
 	return &Task{name, f, log.With("task", name), m, make(chan struct{}, 1)}
 }
 
-// Run calls the function, again after each error or panic, until it returns nil or ctx ends.
+// Run calls the function, again after each error or panic, until it returns nil or a Stall, or ctx ends.
 func (t *Task) Run(ctx context.Context) {
 	for failures := 1; ; failures++ {
 		began := time.Now()
@@ -37,12 +38,21 @@ func (t *Task) Run(ctx context.Context) {
 		if err == nil || ctx.Err() != nil {
 			return
 		}
+		if reconcile.IsStall(err) {
+			t.metrics.failures.WithLabelValues(t.name).Inc()
+			t.log.Error("the task stalled, and is not started again", "reason", err)
+			return
+		}
 		if time.Since(began) >= healthyAfter {
 			failures = 1
 		}
 		wait := queue.Backoff{Initial: time.Second, Max: time.Minute}.Delay(failures)
-		t.metrics.failures.WithLabelValues(t.name).Inc()
-		t.log.Error("the task failed, and starts again", "after", wait, "error", err)
+		if reconcile.IsWait(err) {
+			t.log.Info("the task waits, and starts again", "after", wait, "reason", err)
+		} else {
+			t.metrics.failures.WithLabelValues(t.name).Inc()
+			t.log.Error("the task failed, and starts again", "after", wait, "error", err)
+		}
 		if !waitUntil(ctx, time.Now().Add(wait)) {
 			return
 		}

@@ -7,11 +7,24 @@ import (
 	"runtime/debug"
 
 	"github.com/pintle-dev/pintle/internal/kube"
+	"github.com/pintle-dev/pintle/internal/reconcile"
 )
 
 type panicError struct{ text string }
 
 func (p *panicError) Error() string { return p.text }
+
+// hidden returns an error whose text holds no secret. A Wait or a Stall stays one.
+func hidden(err error, secrets *kube.Secrets) error {
+	switch text := secrets.Hide(err.Error()); {
+	case text == err.Error():
+		return err
+	case reconcile.IsWait(err) || reconcile.IsStall(err):
+		return &reconcile.Halt{Stalled: reconcile.IsStall(err), Message: text}
+	default:
+		return errors.New(text)
+	}
+}
 
 // call tells done how f ended, also when it panics or ends its goroutine.
 func call(ctx context.Context, secrets *kube.Secrets, f func(context.Context) error, done func(error)) {
@@ -20,9 +33,7 @@ func call(ctx context.Context, secrets *kube.Secrets, f func(context.Context) er
 		if v := recover(); v != nil {
 			err = &panicError{secrets.Hide(fmt.Sprintf("panic: %v\n%s", v, debug.Stack()))}
 		} else if err != nil {
-			if text := secrets.Hide(err.Error()); text != err.Error() {
-				err = errors.New(text)
-			}
+			err = hidden(err, secrets)
 		}
 		done(err)
 	}()
