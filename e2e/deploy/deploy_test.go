@@ -38,6 +38,8 @@ func TestInstallation(t *testing.T) {
 		{"RevisionsAreDeployedAndRemovedApart", "canary", testRevisions},
 		{"DeployAsksFirstAndTakesNothingOver", "asks", testAsking},
 		{"SuppliedCertificatesWorkInAPod", "supplied", testSuppliedCertificates},
+		{"NoDeployDropsAStoredFieldUnlessTold", "fields", testDeployKeepsFields},
+		{"NeitherHelmNorYAMLDropsAStoredFieldUnlessTold", "guard", testGuardKeepsFields},
 		{"BadInputGetsOneLine", "input", testBadInput},
 	} {
 		t.Run(c.name, func(t *testing.T) { c.test(t, l.fixture(t, c.app)) })

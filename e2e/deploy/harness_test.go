@@ -110,6 +110,7 @@ type app struct {
 	t                        *testing.T
 	name, namespace, program string
 	home                     string
+	written                  int // how often crateItems has written
 }
 
 func (l *lab) app(t *testing.T, name, program string) *app {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/pintle-dev/pintle/internal/admission"
 	"github.com/pintle-dev/pintle/internal/cluster"
+	"github.com/pintle-dev/pintle/internal/crd"
 	"github.com/pintle-dev/pintle/internal/dev"
 	"github.com/pintle-dev/pintle/internal/objfile"
 	"github.com/pintle-dev/pintle/internal/redact"
@@ -47,6 +48,7 @@ func devCommand(g *globals) *cobra.Command {
 	f.cluster.add(flags)
 	flags.StringArrayVar(&f.apply, "apply", nil, "apply this file or folder once the app is running")
 	flags.BoolVar(&f.once, "once", false, "exit after applying")
+	addNarrowingFlag(flags, &f.options.AllowNarrowing)
 	flags.BoolVar(&f.asSelf, "own-rights", false, "run the app with your own rights, in place of those derived for it")
 	flags.StringVar(&f.options.Host, "webhook-host", "", "the name or address at which the API server reaches this machine (default loopback)")
 	flags.StringVar(&f.options.Runner.WebhookAddress, "webhook-address", "", "where to serve admission reviews (default a free port)")
@@ -56,6 +58,9 @@ func devCommand(g *globals) *cobra.Command {
 
 func (f *devFlags) run(cmd *cobra.Command) (err error) {
 	ctx, progress := cmd.Context(), cmd.ErrOrStderr()
+	if err := crd.CheckAllowed(f.app, f.options.AllowNarrowing); err != nil {
+		return badInput(err)
+	}
 	var samples []objfile.Document
 	var unreadable []error
 	if len(f.apply) > 0 {

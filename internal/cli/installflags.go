@@ -35,7 +35,12 @@ func (f *installFlags) add(g *globals, flags *pflag.FlagSet) {
 	flags.Var((*pairs)(&o.NamespaceLabels), "namespace-label", "label the app's namespace")
 	flags.Var((*pairs)(&o.AccountAnnotations), "account-annotation", "annotate the ServiceAccounts")
 	flags.Var((*pairs)(&o.WebhookAnnotations), "webhook-annotation", "annotate the webhook configurations")
+	addNarrowingFlag(flags, &o.AllowNarrowing)
 	f.serving.AddInstallFlags(flags)
+}
+
+func addNarrowingFlag(flags *pflag.FlagSet, fields *[]string) {
+	flags.StringSliceVar(fields, "allow-narrowing", nil, "let this release drop or narrow these `fields` of its CRDs, such as WebApp.spec.tier")
 }
 
 func (f *installFlags) build(g *globals, cmd *cobra.Command) (*manifest.Set, error) {

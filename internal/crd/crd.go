@@ -14,6 +14,7 @@ package crd
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 	"strings"
@@ -128,10 +129,10 @@ func (b *builder) status(s schema, goPath string) schema {
 	}
 
 	generation, declared := s.Properties["observedGeneration"]
-	if declared && generation.Type != "integer" {
-		b.failf(at, "observedGeneration must be an int64")
+	if declared && (generation.Type != "integer" || generation.Minimum != nil && *generation.Minimum > -1) {
+		b.failf(at, "observedGeneration must be an int64 that can be -1")
 	}
-	s.Properties["observedGeneration"] = schema{Type: "integer", Format: "int64", Description: generation.Description}
+	s.Properties["observedGeneration"] = readableAs(schema{Type: "integer", Format: "int64", Description: generation.Description}, generation)
 
 	conditions := conditionsSchema()
 	if own, declared := s.Properties["conditions"]; declared {
@@ -140,10 +141,15 @@ func (b *builder) status(s schema, goPath string) schema {
 			return s
 		}
 		conditions.Description = own.Description
-		for name, p := range own.Items.Schema.Properties {
-			if _, standard := conditions.Items.Schema.Properties[name]; !standard {
-				conditions.Items.Schema.Properties[name] = p
+		for _, name := range slices.Sorted(maps.Keys(own.Items.Schema.Properties)) {
+			p := own.Items.Schema.Properties[name]
+			if standard, isStandard := conditions.Items.Schema.Properties[name]; isStandard {
+				if !holds(&p, &standard) {
+					b.failf(at, "the %s of a condition must be of the type %s, as in metav1.Condition", name, standard.Type)
+				}
+				p = readableAs(standard, p)
 			}
+			conditions.Items.Schema.Properties[name] = p
 		}
 	}
 	s.Properties["conditions"] = conditions
@@ -153,6 +159,19 @@ func (b *builder) status(s schema, goPath string) schema {
 	initial["observedGeneration"] = []byte("-1")
 	s.Default = mustJSON(initial)
 	return s
+}
+
+// readableAs limits a field that the framework describes to what the Go type that was declared for it can decode.
+func readableAs(standard, declared schema) schema {
+	if declared.Minimum != nil && declared.Maximum != nil {
+		standard = limited(standard, between(*declared.Minimum, *declared.Maximum))
+	}
+	for _, limit := range declared.AllOf {
+		if !hasLimit(&standard, limit) {
+			standard = limited(standard, limit)
+		}
+	}
+	return standard
 }
 
 func (b *builder) allColumns(extra []Column) []Column {

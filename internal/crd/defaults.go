@@ -121,6 +121,11 @@ func checkString(s *schema, v string) error {
 	if !hasFormat(s.Format, v) {
 		return fmt.Errorf("is not in the format %s", s.Format)
 	}
+	for _, limit := range s.AllOf {
+		if ok, err := regexp.MatchString(limit.Pattern, v); !ok || err != nil {
+			return errors.New("is not in a form that the CRD admits for its type")
+		}
+	}
 	return within("has a length", int64(utf8.RuneCountInString(v)), s.MinLength, s.MaxLength)
 }
 

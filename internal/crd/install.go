@@ -31,7 +31,7 @@ const (
 var ErrForeign = errors.New("it was not created by this app, and is left as it is")
 
 // Install creates the CRD, or updates it if app created it, and waits until
-// the kind is served. It writes nothing when nothing differs.
+// the kind is served. It writes nothing when nothing differs. An update is as [PlanUpgrade] says.
 func Install(ctx context.Context, config *rest.Config, want *apiext.CustomResourceDefinition, app string) error {
 	client, err := newClient(config)
 	if err == nil {
@@ -116,11 +116,11 @@ func (in *installer) step(ctx context.Context) (bool, error) {
 		if err := in.checkForeign(&have); err != nil {
 			return false, err
 		}
-	} else if !in.written && !equality.Semantic.DeepEqual(have.Spec, in.want.Spec) {
-		have.Spec = in.want.Spec
-		err = in.client.Put().Resource(crds).Name(have.Name).Body(&have).Do(ctx).Error()
-		in.written = err == nil
-		return false, err
+	} else if !in.written {
+		in.written, err = in.update(ctx, &have)
+		if in.written || err != nil {
+			return false, err
+		}
 	}
 	in.waiting = "it is not established"
 	established := false
@@ -135,6 +135,22 @@ func (in *installer) step(ctx context.Context) (bool, error) {
 	}
 	in.waiting = "discovery does not list it"
 	return in.discoverable(ctx), nil
+}
+
+// update writes on the condition that the CRD is still the one that was compared.
+func (in *installer) update(ctx context.Context, have *apiext.CustomResourceDefinition) (wrote bool, err error) {
+	upgrade, err := PlanUpgrade(have, in.want)
+	if err != nil {
+		return false, err
+	}
+	next := have.DeepCopy()
+	next.Spec = upgrade.Definition.Spec
+	setAllowed(next, allowed(in.want))
+	if equality.Semantic.DeepEqual(have, next) {
+		return false, nil
+	}
+	err = in.client.Put().Resource(crds).Name(have.Name).Body(next).Do(ctx).Error()
+	return err == nil, err
 }
 
 // namesPending reports that the conditions still speak of an older spec.

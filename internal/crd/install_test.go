@@ -180,7 +180,7 @@ func TestInstallChangesOnlyItsOwn(t *testing.T) {
 	if g := generation(); g != 1 {
 		t.Errorf("generation = %d, want no change", g)
 	}
-	expect(t, "update", Install(t.Context(), config, slim, "app"), "")
+	expect(t, "update", Install(t.Context(), config, Allowing(slim, []string{"Shop.spec"}), "app"), "")
 	if g := generation(); g != 2 {
 		t.Errorf("generation = %d, want one change", g)
 	}

@@ -2,6 +2,9 @@ package crd
 
 import (
 	"encoding/json"
+	"math"
+	"net"
+	"net/netip"
 	"reflect"
 	"time"
 
@@ -18,22 +21,35 @@ import (
 const (
 	quantityPattern = `^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$`
 	durationPattern = `^[+-]?(0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$`
+	anyFraction     = `(\.\d+)?`
 )
+
+var jsonNumber = reflect.TypeFor[json.Number]()
 
 // wellKnown describes the types whose JSON is not what their fields suggest.
 func wellKnown(t reflect.Type) (schema, bool) {
 	switch t {
-	case reflect.TypeFor[metav1.Time](), reflect.TypeFor[metav1.MicroTime](), reflect.TypeFor[time.Time]():
-		return schema{Type: "string", Format: "date-time"}, true
+	case reflect.TypeFor[metav1.Time](), reflect.TypeFor[time.Time]():
+		return timestamp(anyFraction), true
+	case reflect.TypeFor[metav1.MicroTime]():
+		return timestamp(`\.\d{6}`), true
 	case reflect.TypeFor[metav1.Duration]():
-		return schema{Type: "string", Pattern: durationPattern}, true
+		return limited(schema{Type: "string", Pattern: durationPattern}, durationLimit()), true
+	case reflect.TypeFor[net.IP]():
+		return textMatching("", ipv4, ipv6()), true
+	case reflect.TypeFor[netip.Addr]():
+		return textMatching("", ipv4, ipv6()+zone), true
+	case reflect.TypeFor[netip.Prefix]():
+		return textMatching("", ipv4+"/"+upTo(32), ipv6()+"/"+upTo(128)), true
+	case reflect.TypeFor[netip.AddrPort]():
+		return textMatching("", either(ipv4, `\[`+ipv6()+zone+`\]`)+":"+upTo(math.MaxUint16)), true
 	case reflect.TypeFor[resource.Quantity]():
 		s := intOrString()
 		s.Pattern = quantityPattern
 		return s, true
 	case reflect.TypeFor[intstr.IntOrString]():
-		return intOrString(), true
-	case reflect.TypeFor[json.Number]():
+		return limited(intOrString(), between(math.MinInt32, math.MaxInt32)), true
+	case jsonNumber:
 		return schema{Type: "number"}, true
 	case reflect.TypeFor[runtime.RawExtension](), reflect.TypeFor[metav1.FieldsV1]():
 		return anyObject(), true
@@ -81,7 +97,7 @@ func conditionsSchema() schema {
 				"reason":             {Type: "string"},
 				"message":            {Type: "string"},
 				"observedGeneration": {Type: "integer", Format: "int64"},
-				"lastTransitionTime": {Type: "string", Format: "date-time"},
+				"lastTransitionTime": timestamp(anyFraction),
 			},
 		}},
 	}

@@ -8,7 +8,10 @@ import (
 	apiext "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 )
 
-const immutableRule = "self == oldSelf"
+const (
+	immutableRule = "self == oldSelf"
+	sealMessage   = " is immutable: it cannot be added or removed"
+)
 
 func (n *node) addRule(rule, message string) {
 	n.XValidations = append(n.XValidations, apiext.ValidationRule{Rule: rule, Message: message})
@@ -28,7 +31,7 @@ func (n *node) seal() {
 			continue
 		}
 		n.addRule(fmt.Sprintf("(%s) == (%s)", present("self", path), present("oldSelf", path)),
-			strings.Join(path, ".")+" is immutable: it cannot be added or removed")
+			strings.Join(path, ".")+sealMessage)
 	}
 	n.immutable = nil
 }

@@ -59,8 +59,12 @@ func (b *builder) describe(t reflect.Type, at place) node {
 		b.failf(at, `%v has its own JSON encoding, so its schema is unknown: tag the field crd:"schemaless"`, t)
 		return node{}
 	}
-	if implements[encoding.TextMarshaler](t) {
+	if implements[encoding.TextUnmarshaler](t) {
 		return node{schema: schema{Type: "string"}}
+	}
+	if implements[encoding.TextMarshaler](t) && t.Kind() != reflect.String {
+		b.failf(at, "%v is written as text, and could not be read back: give it an UnmarshalText method", t)
+		return node{}
 	}
 	if slices.Contains(b.open, t) {
 		b.failf(at, `%v contains itself, which a schema cannot express: tag the field crd:"schemaless"`, t)
@@ -74,7 +78,9 @@ func (b *builder) describe(t reflect.Type, at place) node {
 		return node{schema: schema{Type: "boolean"}}
 	case reflect.String:
 		return node{schema: schema{Type: "string"}}
-	case reflect.Float32, reflect.Float64:
+	case reflect.Float32:
+		return node{schema: limited(schema{Type: "number"}, float32Limit())}
+	case reflect.Float64:
 		return node{schema: schema{Type: "number"}}
 	case reflect.Int, reflect.Int8, reflect.Int16, reflect.Int32, reflect.Int64,
 		reflect.Uint, reflect.Uint8, reflect.Uint16, reflect.Uint32, reflect.Uint64:
@@ -123,7 +129,7 @@ func (b *builder) element(t reflect.Type, at place) node {
 
 func (b *builder) list(t reflect.Type, at place) node {
 	if t.Kind() == reflect.Slice && t.Elem().Kind() == reflect.Uint8 && !implements[encoding.TextMarshaler](t.Elem()) {
-		return node{schema: schema{Type: "string", Format: "byte"}}
+		return node{schema: formatted(schema{Type: "string"}, "byte")}
 	}
 	item := b.element(t, at)
 	s := schema{Type: "array", Items: &apiext.JSONSchemaPropsOrArray{Schema: &item.schema}}
@@ -182,7 +188,7 @@ func (b *builder) property(f field, tags fieldTags, at place) (n node, required 
 	case tags.has("schemaless"):
 		n.schema = anything()
 	case f.quoted:
-		n.Type = "string"
+		n.schema = quotedScalar(deref(f.Type))
 	default:
 		n = b.describe(f.Type, at)
 	}
@@ -283,9 +289,17 @@ func flatten(t reflect.Type, outer []reflect.Type) []field {
 				f.json = sf.Name
 			}
 			f.omitZero = slices.Contains(options, "omitzero")
-			f.quoted = slices.Contains(options, "string") && base.Kind() <= reflect.Float64
+			f.quoted = slices.Contains(options, "string") && canBeQuoted(sf.Type)
 			out = append(out, f)
 		}
 	}
 	return out
+}
+
+// canBeQuoted reports whether the json option "string" applies to a type, and decides its form.
+func canBeQuoted(t reflect.Type) bool {
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	return (t.Kind() <= reflect.Float64 || t.Kind() == reflect.String) && !implements[encoding.TextUnmarshaler](t)
 }

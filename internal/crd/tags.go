@@ -1,6 +1,8 @@
 package crd
 
 import (
+	"encoding"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
@@ -112,6 +114,9 @@ func (t fieldTags) apply(n *node, f field) error {
 	if err := checkBounds(&n.schema); err != nil {
 		return err
 	}
+	if err := checkEnum(leaf(&n.schema), f.Type); err != nil {
+		return err
+	}
 	if err := t.applyRuleAndDoc(n); err != nil {
 		return err
 	}
@@ -161,7 +166,7 @@ func applyWord(s *schema, w word) error {
 		if !slices.Contains(strings.Fields(formats), w.value) {
 			return fmt.Errorf("must be one of: %s", formats)
 		}
-		s.Format = w.value
+		*s = formatted(*s, w.value)
 		return nil
 	case "listKeys":
 		return applyListKeys(s, strings.Split(w.value, "|"))
@@ -262,6 +267,24 @@ func applyEnum(s *schema, values string) error {
 			return fmt.Errorf("value %q: %w", text, err)
 		}
 		s.Enum = append(s.Enum, *raw)
+	}
+	return nil
+}
+
+// checkEnum refuses a value that a type with its own text form does not read.
+func checkEnum(s *schema, t reflect.Type) error {
+	t = deref(t)
+	// The bound ends the walk of a type that holds itself.
+	for i := 0; i < 8 && !implements[encoding.TextUnmarshaler](t); i++ {
+		if kind := t.Kind(); kind != reflect.Slice && kind != reflect.Array && kind != reflect.Map {
+			return nil
+		}
+		t = deref(t.Elem())
+	}
+	for _, value := range s.Enum {
+		if err := json.Unmarshal(value.Raw, reflect.New(t).Interface()); err != nil {
+			return fmt.Errorf("crd tag: the enum's value %s does not fit %v: %w", value.Raw, t, err)
+		}
 	}
 	return nil
 }

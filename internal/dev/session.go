@@ -32,6 +32,8 @@ type Options struct {
 	Runner runner.Config
 	// Host is the address at which the API server reaches this machine. Empty means loopback.
 	Host string
+	// AllowNarrowing names the fields of the app's CRDs that may be dropped or narrowed.
+	AllowNarrowing []string
 }
 
 // Session is an app that a control plane is calling.
@@ -109,7 +111,7 @@ func installCRDs(ctx context.Context, app *decl.App, options Options) error {
 			if c.Fallback {
 				return crd.InstallIfAbsent(ctx, options.Admin, c.Definition)
 			}
-			err := crd.Install(ctx, options.Admin, c.Definition, app.Name)
+			err := crd.Install(ctx, options.Admin, crd.Allowing(c.Definition, options.AllowNarrowing), app.Name)
 			if !errors.Is(err, crd.ErrForeign) {
 				return err
 			}

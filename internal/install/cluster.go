@@ -11,6 +11,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -38,6 +39,7 @@ const (
 	kindNamespace  = "Namespace"
 	kindSecret     = "Secret"
 	kindLease      = "Lease"
+	kindPolicy     = "ValidatingAdmissionPolicy"
 )
 
 var (
@@ -45,6 +47,7 @@ var (
 	// componentKinds stand in the order of removal: Pods keep their rights until they have stopped.
 	componentKinds = []string{
 		kindDeployment, kindMonitor, "PodDisruptionBudget", "Service", "RoleBinding", "ClusterRoleBinding", "Role", "ClusterRole", "ServiceAccount",
+		kindPolicy + "Binding", kindPolicy,
 	}
 )
 
@@ -53,12 +56,13 @@ func resourceOf(kind string) schema.GroupVersionResource {
 		kindCRD: "apiextensions.k8s.io", kindDeployment: "apps", kindMonitor: "monitoring.coreos.com",
 		kindLease: "coordination.k8s.io", "PodDisruptionBudget": "policy",
 	}[kind]
-	if isWebhook(kind) {
+	if isWebhook(kind) || strings.HasPrefix(kind, kindPolicy) {
 		group = "admissionregistration.k8s.io"
 	} else if strings.Contains(kind, "Role") {
 		group = "rbac.authorization.k8s.io"
 	}
-	return schema.GroupVersionResource{Group: group, Version: "v1", Resource: strings.ToLower(kind) + "s"}
+	plural, _ := meta.UnsafeGuessKindToResource(schema.GroupVersionKind{Group: group, Version: "v1", Kind: kind})
+	return plural
 }
 
 func isWebhook(kind string) bool { return slices.Contains(webhookKinds, kind) }

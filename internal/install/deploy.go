@@ -1,6 +1,7 @@
 package install
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -75,6 +76,7 @@ func (d *Deployment) bringUp(ctx context.Context, made *[]Change) error {
 func (d *Deployment) installCRD(ctx context.Context, c Change) error {
 	for _, definition := range d.set.CRDs {
 		if definition.Name == c.object().GetName() {
+			definition = cmp.Or(d.beforeDrops[definition.Name], definition)
 			if err := crd.Install(ctx, d.config, definition, d.set.App.Name); !errors.Is(err, crd.ErrForeign) {
 				return err
 			}
@@ -190,6 +192,12 @@ func (d *Deployment) prune(ctx context.Context) error {
 	for _, c := range d.Changes {
 		if err == nil && c.Action == Update && c.wanted.Object["rules"] != nil {
 			_, err = d.apply(ctx, c.wanted)
+		}
+	}
+	// Fields go last: an earlier version that was put back without them would act as if they had been emptied.
+	for _, definition := range d.set.CRDs {
+		if err == nil && d.beforeDrops[definition.Name] != nil {
+			err = crd.Install(ctx, d.config, definition, d.set.App.Name)
 		}
 	}
 	if err != nil {

@@ -9,12 +9,15 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 
+	"github.com/pintle-dev/pintle/internal/crd"
 	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/internal/manifest"
 	"github.com/pintle-dev/pintle/internal/revision"
@@ -47,6 +50,8 @@ type Deployment struct {
 	options Options
 	// serving says that an earlier version has ready Pods, to go back to.
 	serving bool
+	// beforeDrops holds, by name, the CRDs that stand in until the rollout is over for those that drop fields.
+	beforeDrops map[string]*apiextensionsv1.CustomResourceDefinition
 }
 
 // Prepare compares a cluster with the manifests. It changes nothing.
@@ -55,7 +60,7 @@ func Prepare(ctx context.Context, config *rest.Config, set *manifest.Set, option
 	if err != nil {
 		return nil, err
 	}
-	d := &Deployment{cluster: c, set: set, options: options}
+	d := &Deployment{cluster: c, set: set, options: options, beforeDrops: map[string]*apiextensionsv1.CustomResourceDefinition{}}
 	installed, err := d.installed(ctx)
 	if err != nil {
 		return nil, err
@@ -165,6 +170,8 @@ func (d *Deployment) planCRDs(ctx context.Context) error {
 			d.leave(wanted, "absent, and only created with --with-crds")
 		case live != nil && !labelled(live, d.appLabel()):
 			d.leave(live, "this app did not create it")
+		case live != nil:
+			err = d.planUpgrade(ctx, definition, live)
 		default:
 			err = d.plan(ctx, wanted, live)
 		}
@@ -175,9 +182,29 @@ func (d *Deployment) planCRDs(ctx context.Context) error {
 	return nil
 }
 
+// planUpgrade refuses a CRD that would narrow what is stored, before anything has changed.
+func (d *Deployment) planUpgrade(ctx context.Context, wanted *apiextensionsv1.CustomResourceDefinition, live object) error {
+	var installed apiextensionsv1.CustomResourceDefinition
+	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(live.Object, &installed); err != nil {
+		return fmt.Errorf("reading %s: %w", nameOf(live), err)
+	}
+	upgrade, err := crd.PlanUpgrade(&installed, wanted)
+	if err != nil {
+		return fmt.Errorf("%s: %w", nameOf(live), err)
+	}
+	if err := d.plan(ctx, manifest.Definition(upgrade.Definition), live); err != nil {
+		return err
+	}
+	d.Changes[len(d.Changes)-1].Why = upgrade.String()
+	if len(upgrade.Dropped) > 0 {
+		d.beforeDrops[wanted.Name] = crd.Allowing(wanted, upgrade.Narrowed)
+	}
+	return nil
+}
+
 func (d *Deployment) planComponents(ctx context.Context) error {
 	id := d.set.Plan.ID
-	objects := slices.Concat(d.set.Access, d.set.Workloads)
+	objects := slices.Concat(d.set.Guards, d.set.Access, d.set.Workloads)
 	if d.options.PullConfig != nil {
 		secret := newObject(kindSecret, d.set.Install.Namespace, PullSecret(id))
 		secret.SetLabels(id.Labels())

@@ -30,7 +30,7 @@ func (s *Set) YAML() ([]byte, error) {
 	if others := s.OtherNamespaces(); len(others) > 0 {
 		note = "# These namespaces must exist first: " + strings.Join(others, ", ") + "\n"
 	}
-	return stream(note, slices.Concat(s.namespaces(), definitions(s.CRDs), s.Access, s.Workloads, s.Webhooks(webhooktrust.Credentials{})))
+	return stream(note, slices.Concat(s.namespaces(), definitions(s.CRDs), s.Guards, s.Access, s.Workloads, s.Webhooks(webhooktrust.Credentials{})))
 }
 
 // FallbackYAML returns the CRDs that stand in for other projects'.
@@ -49,7 +49,7 @@ func (s *Set) Kustomize() (Files, error) {
 		name    string
 		objects []Object
 	}{
-		{"namespace.yaml", s.namespaces()}, {"crds.yaml", definitions(s.CRDs)}, {"rbac.yaml", s.Access},
+		{"namespace.yaml", s.namespaces()}, {"crds.yaml", append(definitions(s.CRDs), s.Guards...)}, {"rbac.yaml", s.Access},
 		{"workloads.yaml", s.Workloads}, {"webhooks.yaml", s.Webhooks(webhooktrust.Credentials{})},
 	} {
 		files[part.name] = nil

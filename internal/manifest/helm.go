@@ -59,7 +59,7 @@ func (s *Set) Helm(version string, withFallbacks bool) (Files, error) {
 }
 
 func (s *Set) chartData() (map[string]any, error) {
-	objects := slices.Concat(s.namespaces(), s.Access, s.Workloads)
+	objects := slices.Concat(s.namespaces(), s.Guards, s.Access, s.Workloads)
 	var accounts []any
 	for _, c := range s.components() {
 		if !s.Options.ServiceMonitor {

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/pintle-dev/pintle/internal/crd"
 	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/internal/revision"
 	"github.com/pintle-dev/pintle/internal/serving"
@@ -46,6 +47,8 @@ type Set struct {
 	CRDs      []*apiextensionsv1.CustomResourceDefinition
 	// Fallbacks define other projects' APIs, for clusters that lack them.
 	Fallbacks []*apiextensionsv1.CustomResourceDefinition
+	// Guards keep other tools from dropping the fields of CRDs.
+	Guards    []Object
 	Access    []Object
 	Workloads []Object
 }
@@ -60,6 +63,9 @@ func Build(app *decl.App, install decl.Install, plan serving.Plan, o Options) (*
 	if len(components) == 0 {
 		return nil, fmt.Errorf("there is nothing to install: %s declares no rule, controller or task", app.Name)
 	}
+	if err := crd.CheckAllowed(app, o.AllowNarrowing); err != nil {
+		return nil, err
+	}
 	s.Namespace = s.namespace()
 	for _, declared := range app.CRDs {
 		definition := declared.Definition.DeepCopy()
@@ -69,9 +75,10 @@ func Build(app *decl.App, install decl.Install, plan serving.Plan, o Options) (*
 			s.Fallbacks = append(s.Fallbacks, definition)
 		} else {
 			metav1.SetMetaDataLabel(&definition.ObjectMeta, decl.AppLabel, app.Name)
-			s.CRDs = append(s.CRDs, definition)
+			s.CRDs = append(s.CRDs, crd.Allowing(definition, o.AllowNarrowing))
 		}
 	}
+	s.Guards = s.guard()
 	for _, c := range components {
 		s.Access = append(s.Access, s.access(c)...)
 		s.Workloads = append(s.Workloads, s.workload(c)...)
@@ -121,7 +128,7 @@ func Account(app *decl.App, id revision.ID) string {
 
 // Generates reports whether some installation of the revision has an object of this name.
 func Generates(id revision.ID, name string) bool {
-	return name == id.Name() || name == controllersName(id) || strings.HasPrefix(name, rolePrefix(id))
+	return name == id.Name() || name == controllersName(id) || name == guardName(id) || strings.HasPrefix(name, rolePrefix(id))
 }
 
 func (s *Set) labels(kind string) map[string]string {
@@ -180,8 +187,8 @@ func (s *Set) OtherNamespaces() []string {
 }
 
 // Definition returns a CRD as a manifest.
-func Definition(crd *apiextensionsv1.CustomResourceDefinition) Object {
-	return object(crd.APIVersion, crd.Kind, crd)
+func Definition(definition *apiextensionsv1.CustomResourceDefinition) Object {
+	return object(definition.APIVersion, definition.Kind, definition)
 }
 
 func object(apiVersion, kind string, typed runtime.Object) Object {

@@ -31,6 +31,8 @@ type Options struct {
 	ServicePort                  int32
 	ServiceMonitor               bool
 	PullSecrets                  []string
+	// AllowNarrowing names the fields of the app's CRDs that this release may drop or narrow.
+	AllowNarrowing []string
 
 	NamespaceLabels, AccountAnnotations, WebhookAnnotations map[string]string
 }

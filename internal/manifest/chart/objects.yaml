@@ -33,6 +33,9 @@
     {{- $wanted = and $.Values.namespace.create (ne $.Release.Namespace .metadata.name) }}
     {{- include "pintle.meta" (list .metadata $.Values.namespace.labels $.Values.namespace.annotations) }}
     {{- include "pintle.meta" (list .metadata nil (dict "helm.sh/resource-policy" "keep")) }}
+  {{- else if hasPrefix "ValidatingAdmissionPolicy" .kind }}
+    {{- /* It guards the CRDs, which are installed whichever Pods are. */}}
+    {{- $wanted = true }}
   {{- else if eq .kind "ServiceAccount" }}
     {{- include "pintle.meta" (list .metadata nil $v.serviceAccountAnnotations) }}
   {{- else if eq .kind "ServiceMonitor" }}
