@@ -68,6 +68,8 @@ func newClient(config *rest.Config) (*rest.RESTClient, error) {
 }
 
 type installer struct {
+	// version is the index of the wanted version that the cluster is to serve.
+	version int
 	client  *rest.RESTClient
 	want    *apiext.CustomResourceDefinition
 	app     string
@@ -163,11 +165,18 @@ func namesPending(have *apiext.CustomResourceDefinition) bool {
 func (in *installer) checkForeign(have *apiext.CustomResourceDefinition) error {
 	want := in.want.Spec
 	version := want.Versions[0].Name
-	served := slices.ContainsFunc(have.Spec.Versions, func(v apiext.CustomResourceDefinitionVersion) bool {
-		return v.Name == version && v.Served
-	})
-	if served && have.Spec.Scope == want.Scope && have.Spec.Names.Kind == want.Names.Kind {
-		return nil
+	usable := want.Versions[:1]
+	if in.app == nobody {
+		usable = want.Versions // A fallback's versions have one shape, and the app uses whichever is served.
+	}
+	for i, wanted := range usable {
+		served := slices.ContainsFunc(have.Spec.Versions, func(v apiext.CustomResourceDefinitionVersion) bool {
+			return v.Name == wanted.Name && v.Served
+		})
+		if served && have.Spec.Scope == want.Scope && have.Spec.Names.Kind == want.Names.Kind {
+			in.version = i
+			return nil
+		}
 	}
 	return fmt.Errorf("it was not created by this app and does not serve the %s kind %s at %s: use another group, or label it %s=%s to hand it over",
 		want.Scope, want.Names.Kind, version, decl.AppLabel, in.app)
@@ -175,7 +184,7 @@ func (in *installer) checkForeign(have *apiext.CustomResourceDefinition) error {
 
 func (in *installer) discoverable(ctx context.Context) bool {
 	spec := in.want.Spec
-	raw, err := in.client.Get().AbsPath("/apis", spec.Group, spec.Versions[0].Name).DoRaw(ctx)
+	raw, err := in.client.Get().AbsPath("/apis", spec.Group, spec.Versions[in.version].Name).DoRaw(ctx)
 	var list metav1.APIResourceList
 	return err == nil && json.Unmarshal(raw, &list) == nil &&
 		slices.ContainsFunc(list.APIResources, func(r metav1.APIResource) bool { return r.Name == spec.Names.Plural })
