@@ -7,7 +7,7 @@ import (
 	"github.com/pintle-dev/pintle/internal/decl"
 )
 
-// Denial is the error that refuses a request. Return several with errors.Join.
+// Denial is the error that refuses a request. Return several with errors.Join. A nil *Denial refuses nothing.
 type Denial struct{ violation decl.Violation }
 
 // Deny refuses a request. The requester sees the message after the rule's id. It is
@@ -18,6 +18,9 @@ func Deny(format string, args ...any) *Denial {
 
 // Field returns the denial with the path of the field at fault, such as "spec.hostNetwork".
 func (d *Denial) Field(path string) *Denial {
+	if d == nil {
+		return nil
+	}
 	named := *d
 	named.violation.Field = path
 	return &named
@@ -26,6 +29,9 @@ func (d *Denial) Field(path string) *Denial {
 // Container returns the denial with the name of the container at fault, so
 // that an exemption can cover that container alone.
 func (d *Denial) Container(name string) *Denial {
+	if d == nil {
+		return nil
+	}
 	named := *d
 	named.violation.Container = name
 	return &named
@@ -33,7 +39,7 @@ func (d *Denial) Container(name string) *Denial {
 
 func (d *Denial) Error() string {
 	if d == nil {
-		return "a nil *pintle.Denial was returned as an error"
+		return decl.ErrNoDenial.Error()
 	}
 	return d.violation.Detail()
 }
@@ -41,7 +47,7 @@ func (d *Denial) Error() string {
 // Unwrap is how the engine finds a denial among wrapped and joined errors.
 func (d *Denial) Unwrap() error {
 	if d == nil {
-		return nil
+		return decl.ErrNoDenial
 	}
 	return decl.Denied(d.violation)
 }

@@ -15,11 +15,17 @@ func (r *Request[T]) metadata() metav1.Object {
 	return &metav1.ObjectMeta{}
 }
 
+// reading tells the engine which key the rule cares about, which shows what its denials depend on.
+func (r *Request[T]) reading(key string) metav1.Object {
+	r.call.ReadKey(key)
+	return r.metadata()
+}
+
 // Label returns the value of one of the object's labels, or "".
-func (r *Request[T]) Label(key string) string { return r.metadata().GetLabels()[key] }
+func (r *Request[T]) Label(key string) string { return r.reading(key).GetLabels()[key] }
 
 // HasLabel reports whether the object has the label, with any value.
-func (r *Request[T]) HasLabel(key string) bool { return has(r.metadata().GetLabels(), key) }
+func (r *Request[T]) HasLabel(key string) bool { return has(r.reading(key).GetLabels(), key) }
 
 // SetLabel sets a label on the object.
 func (r *Request[T]) SetLabel(key, value string) {
@@ -37,10 +43,10 @@ func (r *Request[T]) RemoveLabel(key string) {
 }
 
 // Annotation returns the value of one of the object's annotations, or "".
-func (r *Request[T]) Annotation(key string) string { return r.metadata().GetAnnotations()[key] }
+func (r *Request[T]) Annotation(key string) string { return r.reading(key).GetAnnotations()[key] }
 
 // HasAnnotation reports whether the object has the annotation, with any value.
-func (r *Request[T]) HasAnnotation(key string) bool { return has(r.metadata().GetAnnotations(), key) }
+func (r *Request[T]) HasAnnotation(key string) bool { return has(r.reading(key).GetAnnotations(), key) }
 
 // SetAnnotation sets an annotation on the object.
 func (r *Request[T]) SetAnnotation(key, value string) {

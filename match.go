@@ -28,12 +28,18 @@ type Match[T any] struct {
 }
 
 // When starts a binding for a built-in kind, a type given to [Register], a
-// subresource's payload, or unstructured.Unstructured with a [Resource].
+// subresource's payload, unstructured.Unstructured with a [Resource], or [AllKinds].
 func When[T any](c *Capability, options ...WhenOption) Match[T] {
 	m := Match[T]{binding: decl.Binding{Capability: c.declared}}
 	var named kinds.Resource
 	var err error
 	for _, o := range options {
+		if all, ok := o.(allKinds); ok {
+			if len(options) > 1 {
+				return m.refuse(errors.New("AllKinds cannot stand beside another option that names a kind"))
+			}
+			return m.ofAllKinds(all.groups)
+		}
 		if named, err = o.resource(c.app()); err != nil {
 			return m.refuse(err)
 		}

@@ -12,7 +12,7 @@ import (
 type Request[T any] struct {
 	// Object is what is being written. On Delete it is the object being deleted.
 	Object *T
-	// Operation is Update when an ephemeral container is added.
+	// Operation is Update when the object is changed through a subresource, such as scale.
 	Operation Operation
 	// Subresource is empty for a write to the object itself.
 	Subresource string

@@ -40,7 +40,7 @@ type RegisterOption interface {
 	applyToRegistered(*decl.App, kinds.Resource)
 }
 
-// WhenOption is an option of [When]: a [Resource], or [Of].
+// WhenOption is an option of [When]: a [Resource], [Of] or [AllKinds].
 type WhenOption interface {
 	resource(*decl.App) (kinds.Resource, error)
 }

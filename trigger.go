@@ -41,7 +41,8 @@ func (m Match[T]) On(operations ...Operation) Trigger[T] {
 // Mutators run in the order in which they were added, and must be idempotent.
 //
 // One that returns an error leaves none of its edits. Edits are also dropped where the API
-// server would refuse them: on Delete, and in the fixed fields of an existing Pod's spec.
+// server would refuse them: on Delete, and in the fields that Kubernetes holds fixed.
+// A mutator is called for the same subresources as a validator: see [Trigger.Validate].
 func (t Trigger[T]) Mutate(name string, handler func(context.Context, *Request[T]) error, options ...RuleOption) Trigger[T] {
 	return t.add(decl.Mutate, name, handler, options)
 }
@@ -49,7 +50,11 @@ func (t Trigger[T]) Mutate(name string, handler func(context.Context, *Request[T
 // Validate adds a handler that returns nil to allow a request, or [Deny] to refuse it.
 // The validators of a request share its object and must not change it. All of them run.
 //
-// A validator of Pods on Create or Update is also called when an ephemeral container is added.
+// One on Update also sees the object as a write to scale or binding would leave it. One of Pods on Create or
+// Update also sees debug containers and resizes. [SkipSubresources] opts out of these. One of Pods on Create
+// also warns whoever writes a workload whose Pods it would deny.
+//
+// It must have no effects on a dry run: to judge an old violation, it is asked about many variants of the object.
 func (t Trigger[T]) Validate(name string, handler func(context.Context, *Request[T]) error, options ...RuleOption) Trigger[T] {
 	return t.add(decl.Validate, name, handler, options)
 }
@@ -72,9 +77,6 @@ func (t Trigger[T]) add(phase decl.Phase, name string, handler func(context.Cont
 		c.App.Refuse(site, "rule %s has no handler", rule.ID)
 	} else if !t.match.broken {
 		c.App.Rules = append(c.App.Rules, rule)
-		if rule.WarnOnWorkloads {
-			c.PreviewWorkloads(site)
-		}
 	}
 	return t
 }
@@ -92,17 +94,32 @@ func (o ruleOption) applyToRule(r *decl.Rule) { o(r) }
 func FailOpen() RuleOption { return ruleOption(func(r *decl.Rule) { r.FailOpen = true }) }
 
 // StrictUpdates makes a validator deny an update for violations that the stored object
-// already had. Without it, such an update passes with a warning unless it adds a violation.
+// already had. Without it, an update that leaves those as they are passes with a warning.
 func StrictUpdates() RuleOption { return ruleOption(func(r *decl.Rule) { r.StrictUpdates = true }) }
 
-// SkipEphemeralContainers keeps a Pod validator from being called by kubectl debug.
-func SkipEphemeralContainers() RuleOption {
-	return ruleOption(func(r *decl.Rule) { r.SkipEphemeral = true })
+// SkipSubresources keeps a rule from being called for some of the subresources that change its object:
+// "scale", "resize", "ephemeralcontainers" and "binding". With no names it skips all four.
+func SkipSubresources(names ...string) RuleOption {
+	if len(names) == 0 {
+		names = decl.ChangingSubresources
+	}
+	return ruleOption(func(r *decl.Rule) {
+		for _, name := range names {
+			if !slices.Contains(decl.ChangingSubresources, name) {
+				r.Capability.App.Refuse(r.Site, "rule %s: SkipSubresources takes %q, not %q", r.ID, decl.ChangingSubresources, name)
+			}
+		}
+		r.SkipSubresources = slices.Concat(r.SkipSubresources, names)
+	})
 }
 
-// WarnOnWorkloads makes a validator of Pods warn whoever writes a Deployment, a Job or another
-// built-in workload whose Pods it would deny. Without it, the workload is accepted in silence
-// and its Pods never appear. The warnings are the rule "workloads" of the same capability.
-func WarnOnWorkloads() RuleOption { return ruleOption(func(r *decl.Rule) { r.WarnOnWorkloads = true }) }
+// SkipEphemeralContainers keeps a Pod rule from being called by kubectl debug.
+func SkipEphemeralContainers() RuleOption { return SkipSubresources(decl.EphemeralContainers) }
+
+// WarnOnWorkloads states that a rule warns whoever writes a Deployment, a Job or another built-in workload whose
+// Pods it would deny. Every validator of Pods on Create does. On any other rule, this option stops the app from starting.
+func WarnOnWorkloads() RuleOption {
+	return ruleOption(func(r *decl.Rule) { r.MustWarnOnWorkloads = true })
+}
 
 func (ManagedFieldsOption) applyToRule(r *decl.Rule) { r.ManagedFields = true }

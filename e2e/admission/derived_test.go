@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/pintle-dev/pintle"
+	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/internal/kinds"
 	"github.com/pintle-dev/pintle/internal/testenv"
 	"github.com/pintle-dev/pintle/pintletest"
@@ -110,11 +111,13 @@ func TestEntriesAndSystemNamespaces(t *testing.T) {
 	const key = "kubernetes.io/metadata.name "
 	leftOut := key + "notin (" + l.name + "-system,ignored,kube-system)"
 	for i, want := range [][]string{
-		{"[[pods] [CREATE UPDATE] [pods/ephemeralcontainers] [UPDATE]] Fail ", leftOut, key + "notin (mesh)"},
-		{"[[pods] [CREATE UPDATE] [pods/ephemeralcontainers] [UPDATE]] Ignore ", leftOut, key + "in (mesh)"},
+		{"[[pods] [CREATE UPDATE] [pods/ephemeralcontainers] [UPDATE] [pods/resize] [UPDATE]] Fail ", leftOut, key + "notin (mesh)"},
+		{"[[pods] [CREATE UPDATE] [pods/ephemeralcontainers] [UPDATE] [pods/resize] [UPDATE]] Ignore ", leftOut, key + "in (mesh)"},
+		{"[[pods/binding bindings] [CREATE]] Ignore " + leftOut},
 		{"[[limitranges] [CREATE]] Ignore " + key + "notin (ignored)"},
+		{"[[deployments] [CREATE UPDATE]] Ignore " + leftOut},
 	} {
-		if len(got) != 3 || slices.ContainsFunc(want, func(part string) bool { return !strings.Contains(got[i], part) }) {
+		if len(got) != 4+len(decl.Workloads) || slices.ContainsFunc(want, func(part string) bool { return !strings.Contains(got[i], part) }) {
 			t.Fatalf("entry %d lacks some of %q:\n%s", i, want, strings.Join(got, "\n"))
 		}
 	}

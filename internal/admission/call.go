@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"runtime/debug"
 	"strings"
@@ -15,13 +16,14 @@ import (
 
 	"github.com/pintle-dev/pintle/internal/codec"
 	"github.com/pintle-dev/pintle/internal/decl"
+	"github.com/pintle-dev/pintle/internal/env"
 	"github.com/pintle-dev/pintle/internal/kinds"
 )
 
 // call implements decl.Call for one run of one handler.
 type call struct {
 	x       *exchange
-	rule    *rule
+	rule    matched
 	summary decl.Summary
 	object  codec.Object
 
@@ -32,6 +34,7 @@ type call struct {
 	audit    map[string]string
 	failure  error
 	skipped  string
+	keysRead []string
 }
 
 func (c *call) Summary() decl.Summary { return c.summary }
@@ -78,7 +81,7 @@ func (c *call) Audit(key, value string) {
 }
 
 func (c *call) NamespaceLabel(key string) (string, bool) {
-	if self, ok := c.object.(metav1.Object); ok && c.rule.Resource == kinds.Namespaces {
+	if self, ok := c.object.(metav1.Object); ok && c.summary.Resource == kinds.Namespaces.GVR() {
 		value, found := self.GetLabels()[key]
 		return value, found
 	}
@@ -94,6 +97,15 @@ func (c *call) Skip(why string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.skipped = why
+}
+
+func (c *call) ReadKey(key string) {
+	if c.summary.Operation != decl.Update || c.rule.Phase != decl.Validate {
+		return // Only the judging of old violations needs to know.
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.keysRead = append(c.keysRead, key)
 }
 
 func (c *call) Fail(err error) {
@@ -124,6 +136,8 @@ type outcome struct {
 	audit      map[string]string
 	readUser   bool
 	readOld    bool
+	keysRead   []string
+	joined     bool // the handler collects its denials, and does not stop at the first
 	skipped    string
 	err        error
 	stack      string
@@ -133,7 +147,7 @@ type outcome struct {
 // watchdog denies the request, which is its failure policy anyway. One that fails open must
 // not take the other rules with it, so it gets a goroutine and only part of the time left.
 func (x *exchange) run(ctx context.Context, m matched, summary decl.Summary, object codec.Object, last bool) outcome {
-	c := &call{x: x, rule: m.rule, summary: summary, object: object}
+	c := &call{x: x, rule: m, summary: summary, object: object}
 	x.request.running.Store(m.rule)
 	deadline, limited := ctx.Deadline()
 	if !m.failsOpen() || !limited {
@@ -154,17 +168,38 @@ func (x *exchange) run(ctx context.Context, m matched, summary decl.Summary, obj
 	}
 }
 
+var silent = slog.New(slog.DiscardHandler)
+
+// rehearse asks a validator about an object that the engine has made up. The rule can write nothing, and logs nothing.
+func (x *exchange) rehearse(ctx context.Context, m matched, summary decl.Summary, raw []byte) outcome {
+	object, err := m.form.decode(raw)
+	if err != nil {
+		return outcome{err: err}
+	}
+	return x.rehearseDecoded(ctx, m, summary, object)
+}
+
+func (x *exchange) rehearseDecoded(ctx context.Context, m matched, summary decl.Summary, object codec.Object) outcome {
+	if ctx.Err() != nil {
+		return outcome{err: errDeadline}
+	}
+	m.rehearsed, summary.DryRun = true, true
+	return x.run(env.WithLogger(env.WithDryRun(ctx), silent), m, summary, object, false)
+}
+
 func (c *call) run(ctx context.Context) (o outcome) {
 	start := time.Now()
 	defer func() {
-		c.rule.metrics.duration.Observe(since(start))
+		if !c.rule.rehearsed {
+			c.rule.metrics.duration.Observe(since(start))
+		}
 		if p := recover(); p != nil {
 			o = outcome{err: fmt.Errorf("it panicked: %v", p), stack: string(debug.Stack())}
 		}
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		o.warnings, o.audit, o.readUser, o.skipped = c.warnings, maps.Clone(c.audit), c.readUser, c.skipped
-		o.readOld = c.old != nil
+		o.readOld, o.keysRead = c.old != nil, c.keysRead
 		if c.failure != nil {
 			o.violations, o.err = nil, c.failure
 		}
@@ -172,7 +207,15 @@ func (c *call) run(ctx context.Context) (o outcome) {
 	object, err := c.rule.handle(ctx, c)
 	o.object = object
 	o.violations, o.err = splitDenials(c.rule.ID, err)
+	if len(o.violations) > 0 {
+		_, o.joined = errors.AsType[joinedError](err)
+	}
 	return o
+}
+
+type joinedError interface {
+	error
+	Unwrap() []error
 }
 
 // splitDenials takes the denials out of a tree of wrapped and joined errors.
@@ -180,7 +223,7 @@ func splitDenials(ruleID string, err error) (violations []decl.Violation, rest e
 	if err == nil {
 		return nil, nil
 	}
-	if _, found := errors.AsType[decl.Denied](err); !found {
+	if _, found := errors.AsType[decl.Denied](err); !found && !errors.Is(err, decl.ErrNoDenial) {
 		return nil, err
 	}
 	switch node := err.(type) { //nolint:errorlint // this walks the tree one level at a time
@@ -195,6 +238,9 @@ func splitDenials(ruleID string, err error) (violations []decl.Violation, rest e
 			violations, rest = append(violations, more...), errors.Join(rest, other)
 		}
 		return violations, rest
+	}
+	if errors.Is(err, decl.ErrNoDenial) {
+		return nil, nil
 	}
 	return nil, err
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime/debug"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/pintle-dev/pintle/internal/codec"
 	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/internal/env"
+	"github.com/pintle-dev/pintle/internal/kinds"
 	"github.com/pintle-dev/pintle/internal/kube"
 )
 
@@ -87,6 +89,8 @@ type Engine struct {
 	env     *env.Env
 	options Options
 	routes  map[route][]*rule
+	// viaParent holds the rules that see a Scale or a Binding as an update of its parent.
+	viaParent map[route][]*rule
 }
 
 // route keeps the cost of a request independent of rules on other kinds.
@@ -97,10 +101,19 @@ type route struct {
 	operation   decl.Operation
 }
 
+func routeOf(lane decl.Lane, resource schema.GroupVersionResource, subresource string, operation decl.Operation) route {
+	if lane.AllKinds {
+		resource = kinds.All.GVR()
+	}
+	return route{lane, resource, subresource, operation}
+}
+
 type rule struct {
 	*decl.Rule
-	filter  decl.Filter
-	form    form
+	filter decl.Filter
+	form   form
+	// partial says that the type may lack fields, so that the edits of two rules together could be ambiguous.
+	partial bool
 	metrics *ruleMetrics
 	handle  func(context.Context, decl.Call) (codec.Object, error)
 }
@@ -111,12 +124,13 @@ func New(app *decl.App, e *env.Env, options Options) *Engine {
 }
 
 func newEngine(app *decl.App, rules []*decl.Rule, e *env.Env, options Options) *Engine {
-	engine := &Engine{app: app, env: e, options: options, routes: map[route][]*rule{}}
+	engine := &Engine{app: app, env: e, options: options, routes: map[route][]*rule{}, viaParent: map[route][]*rule{}}
 	registerer := e.Metrics
 	if options.Rehearsal {
 		registerer = nil
 	}
 	metrics := newRuleVectors(registerer)
+	install := decl.Install{Namespace: e.Namespace, Ignored: e.Ignored}
 	previews := map[*decl.Capability]*preview{}
 	for _, declared := range rules {
 		if declared.Preview && options.SkipPreviews {
@@ -124,8 +138,9 @@ func newEngine(app *decl.App, rules []*decl.Rule, e *env.Env, options Options) *
 		}
 		r := &rule{
 			Rule:    declared,
-			filter:  declared.Effective(decl.Install{Namespace: e.Namespace, Ignored: e.Ignored}),
+			filter:  declared.Effective(install),
 			form:    form{declared.Type, declared.ManagedFields},
+			partial: !strings.HasPrefix(declared.Type.PkgPath(), "k8s.io/"),
 			metrics: metrics.forRule(declared),
 			handle:  declared.Handle,
 		}
@@ -136,9 +151,14 @@ func newEngine(app *decl.App, rules []*decl.Rule, e *env.Env, options Options) *
 			r.handle = previews[c].handle
 		}
 		for _, to := range declared.Routes() {
+			table, routed := engine.routes, r
+			if to.ViaParent {
+				table, routed = engine.viaParent, new(*r)
+				routed.filter = declared.EffectiveOn(install, to)
+			}
 			for _, op := range to.Operations {
 				key := route{declared.Lane(), declared.Resource.GVR(), to.Subresource, op}
-				engine.routes[key] = append(engine.routes[key], r)
+				table[key] = append(table[key], routed)
 			}
 		}
 	}
@@ -147,7 +167,8 @@ func newEngine(app *decl.App, rules []*decl.Rule, e *env.Env, options Options) *
 
 // Binds reports whether any rule of the lane is bound to the request's resource and operation.
 func (e *Engine) Binds(lane decl.Lane, s decl.Summary) bool {
-	return len(e.routes[route{lane, s.Resource, s.Subresource, s.Operation}]) > 0
+	key := routeOf(lane, s.Resource, s.Subresource, s.Operation)
+	return len(e.routes[key]) > 0 || len(e.viaParent[key]) > 0
 }
 
 // Review answers one webhook call.
@@ -164,11 +185,10 @@ func (e *Engine) Review(ctx context.Context, lane decl.Lane, request *Request) *
 		}
 	}
 
-	matched := x.match(ctx, e.routes[route{lane, request.Resource, request.Subresource, request.Operation}])
-	if lane.Phase == decl.Mutate {
-		x.mutate(ctx, matched)
-	} else {
-		x.validate(ctx, matched)
+	key := routeOf(lane, request.Resource, request.Subresource, request.Operation)
+	x.judge(ctx, e.routes[key])
+	if request.Subresource != "" {
+		x.judgeParent(ctx, e.viaParent[key])
 	}
 	result := x.finish()
 	if e.options.Rehearsal {
@@ -183,6 +203,15 @@ func (e *Engine) Review(ctx context.Context, lane decl.Lane, request *Request) *
 		observe(result)
 	}
 	return result
+}
+
+func (x *exchange) judge(ctx context.Context, rules []*rule) {
+	matched := x.match(ctx, rules)
+	if x.result.Lane.Phase == decl.Mutate {
+		x.mutate(ctx, matched)
+	} else {
+		x.validate(ctx, matched)
+	}
 }
 
 // guardHook contains a panic. Hooks only observe, so it does not change the verdict.

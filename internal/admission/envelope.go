@@ -14,6 +14,7 @@ import (
 
 	"github.com/pintle-dev/pintle/internal/codec"
 	"github.com/pintle-dev/pintle/internal/decl"
+	"github.com/pintle-dev/pintle/internal/kinds"
 )
 
 const (
@@ -50,7 +51,7 @@ func (e *Engine) parseReview(lane decl.Lane, body []byte) (*Request, error) {
 	in := &r.Request
 	var guessed form
 	in.Object.Guess = func() (codec.Object, codec.Options) {
-		rules := e.routes[route{lane, schema.GroupVersionResource(in.Resource), in.SubResource, in.Operation}]
+		rules := e.routes[routeOf(lane, schema.GroupVersionResource(in.Resource), in.SubResource, in.Operation)]
 		if len(rules) == 0 {
 			return nil, codec.Options{}
 		}
@@ -74,6 +75,9 @@ func (e *Engine) parseReview(lane decl.Lane, body []byte) (*Request, error) {
 		return nil, errors.New("request.object is missing or not an object")
 	case (op == decl.Update || op == decl.Delete) && !isObject(in.OldObject):
 		return nil, errors.New("request.oldObject is missing or not an object")
+	}
+	if schema.GroupVersionResource(in.Resource) == kinds.Bindings.GVR() {
+		in.Resource.Resource, in.SubResource = kinds.Pods.Plural, decl.PodBinding
 	}
 	return &Request{
 		UID: in.UID, Kind: schema.GroupVersionKind(in.Kind), Resource: schema.GroupVersionResource(in.Resource),

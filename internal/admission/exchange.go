@@ -91,6 +91,8 @@ type exchange struct {
 	object  document // on Delete, the object being deleted
 	result  *Result
 	edited  []byte // a Secret as the mutators left it, to find their values in messages
+	// transfers are set when the object is the parent of a Scale or a Binding.
+	transfers []transfer
 	// namespace is looked up once, by the first filter that needs it, and so before any handler runs.
 	namespace struct {
 		labels map[string]string
@@ -159,7 +161,7 @@ func (x *exchange) oldObject(f form) (codec.Object, error) {
 	case x.over:
 		return nil, errOver
 	}
-	return x.old.shared(f)
+	return x.decode(&x.old, f)
 }
 
 // forgetDecoded drops shared values that a validator has changed.

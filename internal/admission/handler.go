@@ -57,6 +57,9 @@ func NewHandler(engine *Engine, limits Limits) *Handler {
 	for key := range engine.routes {
 		h.turnstiles[key] = newTurnstile()
 	}
+	for key := range engine.viaParent {
+		h.turnstiles[key] = newTurnstile()
+	}
 	return h
 }
 
@@ -126,13 +129,13 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	allowed := timeAllowed(r.URL.RawQuery, h.engine.app.AdmissionTimeout)
-	gate := cmp.Or(h.turnstiles[route{lane, request.Resource, request.Subresource, request.Operation}], h.unrouted)
+	gate := cmp.Or(h.turnstiles[routeOf(lane, request.Resource, request.Subresource, request.Operation)], h.unrouted)
 	if !gate.enter(r.Context(), min(budgetWait, allowed/4)) {
 		h.shed(w, "too many reviews of this kind are being judged")
 		return
 	}
 	if result := h.judge(w, r, lane, request, start.Add(allowed), gate); result != nil {
-		reply(w, appendResponse((*buffer)[len(*buffer):], result))
+		reply(w, appendResponse((*buffer)[len(*buffer):], h.engine.withWholeWarnings(result)))
 		h.metrics.requests.WithLabelValues(string(lane.Phase), string(result.Outcome())).Inc()
 	}
 	h.metrics.duration.WithLabelValues(string(lane.Phase)).Observe(since(start))

@@ -14,6 +14,8 @@ import (
 type matched struct {
 	*rule
 	mode decl.Mode
+	// rehearsed says that the engine has made the request up, so that it counts for nothing.
+	rehearsed bool
 }
 
 func (m matched) failsOpen() bool { return m.FailOpen || m.mode != decl.Enforce }
@@ -22,10 +24,7 @@ func (m matched) failsOpen() bool { return m.FailOpen || m.mode != decl.Enforce 
 func (x *exchange) match(ctx context.Context, rules []*rule) []matched {
 	run := make([]matched, 0, len(rules))
 	for _, r := range rules {
-		m := matched{r, r.Mode}
-		if policy := x.engine.options.Policy; policy != nil {
-			m.mode = policy.Mode(r.Rule, x.request.Namespace)
-		}
+		m := matched{rule: r, mode: x.mode(r)}
 		if m.mode == decl.Off {
 			x.skip(m, func() string { return "its mode is off" })
 			continue
@@ -57,6 +56,13 @@ func (x *exchange) match(ctx context.Context, rules []*rule) []matched {
 	return run
 }
 
+func (x *exchange) mode(r *rule) decl.Mode {
+	if policy := x.engine.options.Policy; policy != nil {
+		return policy.Mode(r.Rule, x.request.Namespace)
+	}
+	return r.Mode
+}
+
 func (x *exchange) skip(m matched, why func() string) {
 	if x.engine.options.Trace {
 		x.result.Decisions = append(x.result.Decisions, Decision{Rule: m.Rule, Mode: m.mode, Outcome: Skipped, Why: why()})
@@ -79,7 +85,7 @@ func (x *exchange) unmet(ctx context.Context, r *rule, d *document) (*decl.Term,
 func (x *exchange) holds(ctx context.Context, r *rule, t *decl.Term, d *document) (bool, error) {
 	switch t.Subject {
 	case decl.Namespace:
-		if x.request.Namespace == "" && r.Resource == kinds.Namespaces {
+		if x.request.Namespace == "" && x.request.Resource == kinds.Namespaces.GVR() {
 			// The API server names no namespace for one whose name it generates.
 			byName := *t
 			byName.Subject = decl.Name
@@ -90,7 +96,20 @@ func (x *exchange) holds(ctx context.Context, r *rule, t *decl.Term, d *document
 		return t.Accepts(x.request.User.Username), nil
 	case decl.Group:
 		return t.AcceptsAny(x.request.User.Groups), nil
+	case decl.APIGroup:
+		return t.Accepts(x.request.Kind.Group), nil
+	case decl.Kind:
+		return t.Accepts(x.request.Kind.GroupKind().String()), nil
 	case decl.NamespaceLabel:
+		// Only a rule on all kinds meets these two cases.
+		if x.request.Resource == kinds.Namespaces.GVR() {
+			own := *t
+			own.Subject = decl.Label
+			return x.holds(ctx, r, &own, d)
+		}
+		if x.request.Namespace == "" {
+			return t.AcceptsMap(nil), nil
+		}
 		lookUp := x.engine.options.NamespaceLabels
 		if lookUp == nil {
 			lookUp = caches.NamespaceLabels
@@ -136,7 +155,7 @@ func (x *exchange) test(r *rule, t *decl.Term, d *document) (holds bool, err err
 	if d == &x.old {
 		object, err = x.oldObject(r.form)
 	} else {
-		object, err = d.shared(r.form)
+		object, err = x.decode(d, r.form)
 	}
 	if err != nil || object == nil {
 		return false, err

@@ -9,8 +9,9 @@ import (
 
 	"github.com/pintle-dev/pintle/internal/codec"
 	"github.com/pintle-dev/pintle/internal/decl"
-	"github.com/pintle-dev/pintle/internal/kinds"
+	"github.com/pintle-dev/pintle/internal/fixed"
 	"github.com/pintle-dev/pintle/internal/patch"
+	"github.com/pintle-dev/pintle/internal/tree"
 )
 
 // draft is the object between mutators. Edits stay in a Go value for as long as
@@ -42,6 +43,10 @@ func (x *exchange) mutate(ctx context.Context, rules []matched) {
 			x.settleEdits(&d)
 		}
 		current, err := d.current(m.form)
+		if err != nil && x.onlyLetsGo() {
+			x.skip(m, func() string { return "the object does not fit its type, and is on its way out" })
+			continue
+		}
 		if err != nil {
 			x.record(m, Decision{}, outcome{err: err})
 			continue
@@ -69,12 +74,28 @@ func (x *exchange) mutate(ctx context.Context, rules []matched) {
 
 // needsOwnPatch reports whether the rule's edits must be told apart from the others'.
 func (x *exchange) needsOwnPatch(m matched) bool {
-	return m.failsOpen() || x.engine.options.Trace || x.engine.options.Verify || x.isPodUpdate()
+	return m.failsOpen() || m.partial || x.engine.options.Trace || x.engine.options.Verify || x.write().HasFields()
 }
 
-func (x *exchange) isPodUpdate() bool {
-	return x.request.Operation == decl.Update && x.request.Subresource == "" && x.request.Resource == kinds.Pods.GVR()
+// write describes the request as far as that decides which edits it can carry.
+func (x *exchange) write() fixed.Write {
+	w := fixed.Write{Resource: x.request.Resource.GroupResource(), Subresource: x.request.Subresource}
+	if x.request.Operation == decl.Update {
+		w.Stored = x.request.OldObject
+	}
+	if x.transfers != nil {
+		w.Only = []tree.Path{}
+	}
+	for _, t := range x.transfers {
+		if t.editable {
+			w.Only = append(w.Only, t.to)
+		}
+	}
+	return w
 }
+
+// droppedEdits is why a mutator's patch is less than what it did.
+const droppedEdits = "edits were dropped that Kubernetes would refuse, or that the object's controller would undo"
 
 // current returns the object as the next mutator is to see it. The caller must not change it.
 func (d *draft) current(f form) (codec.Object, error) {
@@ -139,8 +160,11 @@ func (x *exchange) settleEdits(d *draft) {
 	if err == nil {
 		p, err = patch.Diff(d.raw, base, edited)
 	}
+	if err == nil {
+		p, _, err = x.write().Allowed(d.raw, p)
+	}
 	if err != nil {
-		x.record(d.editor, Decision{}, outcome{err: fmt.Errorf("its edits cannot be encoded: %w", err)})
+		x.record(d.editor, Decision{}, outcome{err: fmt.Errorf("its edits cannot be applied: %w", err)})
 		return
 	}
 	d.settle(p)
@@ -152,21 +176,27 @@ func (x *exchange) settleAlone(d *draft, m matched, before, after codec.Object) 
 	if err == nil && x.engine.options.Verify {
 		err = patch.Verify(d.raw, p, after)
 	}
-	if err == nil && x.isPodUpdate() {
-		p, err = updatablePart(d.raw, p)
+	var dropped bool
+	if err == nil {
+		p, dropped, err = x.write().Allowed(d.raw, p)
 	}
 	if err != nil {
-		return Decision{}, fmt.Errorf("its edits cannot be encoded: %w", err)
+		return Decision{}, fmt.Errorf("its edits cannot be applied: %w", err)
+	}
+	var decision Decision
+	if dropped {
+		decision.Why = droppedEdits
 	}
 	if len(p) == 0 {
-		return Decision{}, nil
+		return decision, nil
 	}
 	if m.mode == decl.Enforce {
 		d.settle(p)
 	} else {
 		x.advise(outcomeIn(m.mode, Changed), m.ID+": would "+DescribePatch(p))
 	}
-	return Decision{Outcome: outcomeIn(m.mode, Changed), Patch: x.result.shown(p)}, nil
+	decision.Outcome, decision.Patch = outcomeIn(m.mode, Changed), x.result.shown(p)
+	return decision, nil
 }
 
 // concludePatch leaves one patch against the bytes received. Several rounds are compared

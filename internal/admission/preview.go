@@ -49,12 +49,12 @@ func PodRequest(workload []byte, kind, namespace string) (*Request, error) {
 }
 
 // preview rehearses a workload's Pod: with the app's mutators, which may mend it, and
-// with those validators of one capability that asked for it.
+// with the validators of one capability.
 type preview struct{ engine *Engine }
 
 func newPreview(c *decl.Capability, e *env.Env, options Options) *preview {
 	rules := slices.DeleteFunc(slices.Clone(c.App.Rules), func(r *decl.Rule) bool {
-		wanted := r.Phase == decl.Mutate || r.WarnOnWorkloads && r.Capability == c
+		wanted := r.Phase == decl.Mutate || r.WarnsOnWorkloads() && r.Capability == c
 		return r.Resource != kinds.Pods || !wanted
 	})
 	return &preview{newEngine(c.App, rules, e, Options{Policy: options.Policy, NamespaceLabels: options.NamespaceLabels, Rehearsal: true})}
@@ -71,11 +71,17 @@ func (p *preview) handle(ctx context.Context, call decl.Call) (codec.Object, err
 	}
 	pod.DryRun = true
 	for _, lane := range decl.Lanes {
-		result := p.engine.Review(ctx, lane, pod)
-		if len(result.Patch) > 0 {
-			if pod.Object, err = patch.Apply(pod.Object, result.Patch); err != nil {
+		if !p.engine.Binds(lane, decl.Summary{Resource: pod.Resource, Operation: pod.Operation}) {
+			continue
+		}
+		if lane.Phase == decl.Validate {
+			if err = pod.GenerateName(); err != nil {
 				break
 			}
+		}
+		result := p.engine.Review(ctx, lane, pod)
+		if err = pod.applyWithDefaults(result.Patch); err != nil {
+			break
 		}
 		for _, d := range result.Decisions {
 			for _, f := range d.Findings {
@@ -89,4 +95,37 @@ func (p *preview) handle(ctx context.Context, call decl.Call) (codec.Object, err
 		}
 	}
 	return call.Object(), err
+}
+
+// applyWithDefaults does what the API server does with a mutator's patch.
+func (r *Request) applyWithDefaults(p patch.Patch) error {
+	if len(p) == 0 {
+		return nil
+	}
+	patched, err := patch.Apply(r.Object, p)
+	if err != nil {
+		return err
+	}
+	r.Object, err = offline.Default(patched, r.Namespace)
+	return err
+}
+
+// GenerateName names an object that has only generateName, as the API server does before it calls validators.
+// The suffix is fixed, so that output repeats.
+func (r *Request) GenerateName() error {
+	if r.Name != "" || r.Operation != decl.Create {
+		return nil
+	}
+	meta, err := (&document{raw: r.Object}).metadata()
+	if err != nil {
+		return err
+	}
+	r.Name = meta.Name
+	if meta.Name != "" || meta.GenerateName == "" {
+		return nil
+	}
+	const longestPrefix = 58
+	r.Name = meta.GenerateName[:min(len(meta.GenerateName), longestPrefix)] + "xxxxx"
+	r.Object, err = patch.Apply(r.Object, patch.Patch{{Op: "add", Path: "/metadata/name", Value: appendString(nil, r.Name)}})
+	return err
 }

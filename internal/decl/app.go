@@ -145,6 +145,11 @@ func (a *App) Claim(site Site, sort, id string) {
 	a.names[key] = site
 }
 
+func (a *App) isClaimed(sort, id string) bool {
+	_, taken := a.names[sort+" "+id]
+	return taken
+}
+
 // HandlerID checks and reserves a handler's name, and returns "capability/name".
 func (c *Capability) HandlerID(site Site, name string) string {
 	if name == "" || len(validation.IsValidLabelValue(name)) > 0 {
@@ -233,7 +238,10 @@ func (a *App) Resolve(namespace string, ignored []string) (Install, error) {
 			a.errs = append(a.errs, err)
 		}
 	}
-	a.derived.Do(a.derive)
+	a.derived.Do(func() {
+		a.deriveRules()
+		a.derive()
+	})
 	a.grantLease()
 	in := Install{Namespace: cmp.Or(namespace, a.Namespace), Ignored: slices.Concat(a.Ignored, ignored)}
 	errs := slices.Clone(a.errs)
@@ -248,7 +256,9 @@ func (a *App) Resolve(namespace string, ignored []string) (Install, error) {
 		}
 	}
 	for _, c := range a.Controllers {
-		if err := c.check(in); err != nil {
+		if c.Resource == kinds.All {
+			errs = append(errs, c.Site.Errorf("%s: AllKinds is for admission rules, and a reconciler or a watch needs one kind", c.ID))
+		} else if err := c.check(in); err != nil {
 			errs = append(errs, c.Site.Errorf("%s: %w", c.ID, err))
 		}
 	}

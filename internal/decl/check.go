@@ -14,7 +14,7 @@ func (r *Rule) check(in Install) error {
 	case "admissionregistration.k8s.io", "authentication.k8s.io", "authorization.k8s.io":
 		return fmt.Errorf("it can never fire: the API server does not send %s to webhooks", r.Resource)
 	}
-	if r.WarnOnWorkloads && (r.Phase != Validate || r.Resource != kinds.Pods || !slices.Contains(r.Operations, Create)) {
+	if r.MustWarnOnWorkloads && !r.WarnsOnWorkloads() {
 		return errors.New("WarnOnWorkloads is for validators of Pods on Create")
 	}
 	if err := r.checkOperations(); err != nil {
@@ -39,7 +39,7 @@ func (r *Rule) check(in Install) error {
 }
 
 func (r *Rule) blocksStart() bool {
-	return neededToStart.Has(r.Resource.String()) && !slices.Contains(r.Operations, Connect)
+	return (r.Resource == kinds.All || neededToStart.Has(r.Resource.String())) && !slices.Contains(r.Operations, Connect)
 }
 
 func (r *Rule) checkOperations() error {

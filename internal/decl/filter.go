@@ -1,6 +1,7 @@
 package decl
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -26,6 +27,9 @@ const (
 	NamespaceLabel Subject = "namespace label"
 	Terminating    Subject = "terminating"
 	Predicate      Subject = "predicate"
+	// APIGroup and Kind narrow a rule on all kinds. A kind is written with its group, as in "Lease.coordination.k8s.io".
+	APIGroup Subject = "API group"
+	Kind     Subject = "kind"
 )
 
 // Term is one condition of a filter. It holds when its subject is one of Values or
@@ -37,6 +41,12 @@ type Term struct {
 	Patterns []*regexp.Regexp
 	Negate   bool
 	Test     func(codec.Object) bool // of a Predicate
+	Meaning  string                  // of a Predicate that Pintle adds
+}
+
+// IsAboutObject reports whether the term looks at the object, and not only at the request for it.
+func (t Term) IsAboutObject() bool {
+	return t.Subject == Label || t.Subject == Annotation || t.Subject == Terminating || t.Subject == Predicate
 }
 
 // Accepts reports whether the term holds for a subject that is present with this value.
@@ -70,7 +80,7 @@ func (t Term) String() string {
 	}
 	switch {
 	case t.Subject == Predicate:
-		return "the predicate holds"
+		return cmp.Or(t.Meaning, "the predicate holds")
 	case t.Subject == Terminating:
 		return "the object " + is + " terminating"
 	case t.onlyPresence():

@@ -3,8 +3,14 @@ package decl
 import (
 	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/pintle-dev/pintle/internal/codec"
+	"github.com/pintle-dev/pintle/internal/kinds"
 )
+
+const scheduler = "system:kube-scheduler"
 
 // neededToStart lists what must be writable, in the system namespaces, for a stopped app to come back.
 var neededToStart = sets.New(
@@ -15,7 +21,7 @@ var neededToStart = sets.New(
 
 func (r *Rule) systemNamespaces(in Install) []string {
 	system := []string{"kube-system", in.Namespace}
-	if r.Resource.String() == "leases.coordination.k8s.io" {
+	if r.Resource.String() == "leases.coordination.k8s.io" || r.Resource == kinds.All {
 		system = append(system, "kube-node-lease")
 	}
 	return system
@@ -37,11 +43,38 @@ func (r *Rule) lockoutGuards(in Install) Filter {
 			guards = Filter{{Subject: Namespace, Values: leftOut, Negate: true}}
 		}
 	}
+	if r.Resource == kinds.All {
+		return append(guards, r.allKindsGuards(in)...)
+	}
 	if byRequester := r.requesterGuards(in); len(byRequester) > 0 && !slices.Contains(r.Operations, Connect) && r.canBlock() {
 		guards = append(guards, byRequester...)
 	}
 	return guards
 }
+
+// allKindsGuards leaves out what a cluster needs in order to run, and what its own components write: nobody could
+// make those objects obey a rule, and most are copies of a template that the rule has seen.
+func (r *Rule) allKindsGuards(in Install) Filter {
+	app := r.Capability.App.Name
+	return Filter{
+		{Subject: APIGroup, Values: []string{"authentication.k8s.io", "authorization.k8s.io"}, Negate: true},
+		{Subject: Kind, Values: []string{"Binding", "Event", "Event.events.k8s.io", "Lease.coordination.k8s.io"}, Negate: true},
+		{Subject: User, Values: []string{"system:apiserver", "system:kube-controller-manager", scheduler}, Negate: true},
+		{Subject: Group, Negate: true, Values: []string{
+			"system:nodes", "system:bootstrappers", "system:serviceaccounts:kube-system", "system:serviceaccounts:" + in.Namespace,
+		}},
+		// Otherwise the rule could refuse the very upgrade that mends it.
+		{Subject: Predicate, Meaning: "it is not one of the app's own roles or definitions", Test: func(o codec.Object) bool {
+			meta, ok := o.(*metav1.PartialObjectMetadata)
+			return !ok || meta.Labels[AppLabel] != app || !installedKinds.Has(meta.GroupVersionKind().GroupKind().String())
+		}},
+	}
+}
+
+// installedKinds are the cluster-scoped kinds that an app installs, and that reach webhooks.
+var installedKinds = sets.New(
+	"ClusterRole.rbac.authorization.k8s.io", "ClusterRoleBinding.rbac.authorization.k8s.io", "CustomResourceDefinition.apiextensions.k8s.io",
+)
 
 // canBlock reports whether the rule, or one that shares its webhook entry, does not fail open.
 func (r *Rule) canBlock() bool {

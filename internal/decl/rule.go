@@ -2,7 +2,6 @@ package decl
 
 import (
 	"context"
-	"slices"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 
@@ -41,26 +40,31 @@ const (
 	Off     Mode = "off"
 )
 
-// Lane is one of the four webhook endpoints. Rules that do not enforce when the app
-// is installed have lanes of their own, so that they never widen what an outage blocks.
+// Lane is one of the webhook endpoints. Rules that do not enforce when the app is installed have lanes of their own,
+// so that they never widen what an outage blocks. So do rules on all kinds, whose webhook entries overlap the others.
 type Lane struct {
 	Phase    Phase
 	Advisory bool
+	AllKinds bool
 }
 
 // Lanes lists the lanes in the order in which the API server calls them.
-var Lanes = [...]Lane{{Mutate, false}, {Mutate, true}, {Validate, false}, {Validate, true}}
+var Lanes = [...]Lane{
+	{Mutate, false, false}, {Mutate, false, true}, {Mutate, true, false}, {Mutate, true, true},
+	{Validate, false, false}, {Validate, false, true}, {Validate, true, false}, {Validate, true, true},
+}
 
 // Path returns the lane's URL path.
 func (l Lane) Path() string {
+	path := "/" + string(l.Phase)
 	if l.Advisory {
-		return "/" + string(l.Phase) + "-advisory"
+		path += "-advisory"
 	}
-	return "/" + string(l.Phase)
+	if l.AllKinds {
+		path += "-all-kinds"
+	}
+	return path
 }
-
-// EphemeralContainers is the only way to add a container to a running Pod.
-const EphemeralContainers = "ephemeralcontainers"
 
 // Binding is a target and the filters on it.
 type Binding struct {
@@ -82,10 +86,11 @@ type Rule struct {
 	FailOpen      bool
 	ManagedFields bool
 	StrictUpdates bool // old violations block an update too
-	SkipEphemeral bool
-	// WarnOnWorkloads also runs a Pod validator, as a warning, on the Pods that workloads would make.
-	WarnOnWorkloads bool
-	// Preview marks the rules that do that: one for each kind of workload, all with one ID and no Handle.
+	// SkipSubresources are those that change the object, and that the rule is not to see.
+	SkipSubresources []string
+	// MustWarnOnWorkloads makes it a mistake if WarnsOnWorkloads is false.
+	MustWarnOnWorkloads bool
+	// Preview marks the rules that warn on workloads: one for each kind of workload, all with one ID and no Handle.
 	Preview bool
 	// Internal marks a rule of Pintle's own. No mode, exemption or ignored namespace applies to it.
 	Internal bool
@@ -103,31 +108,17 @@ type Call interface {
 	Audit(key, value string)
 	NamespaceLabel(key string) (string, bool)
 	Skip(why string)
+	// ReadKey notes that the handler asked for a label or an annotation.
+	ReadKey(key string)
 	// Fail makes the rule fail whatever it returns, for helpers that return no error.
 	Fail(error)
 }
 
 // Lane returns the endpoint that runs the rule.
-func (r *Rule) Lane() Lane { return Lane{r.Phase, r.Mode != Enforce} }
+func (r *Rule) Lane() Lane { return Lane{r.Phase, r.Mode != Enforce, r.Resource == kinds.All} }
 
 // FailsClosed reports whether requests that the rule matches are refused while the app is down.
 func (r *Rule) FailsClosed() bool { return !r.FailOpen && r.Mode == Enforce }
-
-// Route is a subresource, or none, and the operations on it.
-type Route struct {
-	Subresource string
-	Operations  []Operation
-}
-
-// Routes returns the requests on its resource that the rule is called for.
-func (r *Rule) Routes() []Route {
-	routes := []Route{{r.Subresource, r.Operations}}
-	writes := slices.Contains(r.Operations, Create) || slices.Contains(r.Operations, Update)
-	if r.Phase == Validate && r.Resource == kinds.Pods && r.Subresource == "" && writes && !r.SkipEphemeral {
-		routes = append(routes, Route{EphemeralContainers, []Operation{Update}})
-	}
-	return routes
-}
 
 // HasNamespace reports whether namespace filters apply. A Namespace is in itself.
 func (b Binding) HasNamespace() bool {

@@ -26,6 +26,9 @@ var Unstructured = reflect.TypeFor[unstructured.Unstructured]()
 func (t Target) New() codec.Object { return reflect.New(t.Type).Interface().(codec.Object) }
 
 func (t Target) String() string {
+	if t.Resource == kinds.All {
+		return "all kinds"
+	}
 	if t.Subresource == "" {
 		return t.Resource.String()
 	}

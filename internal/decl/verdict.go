@@ -1,6 +1,7 @@
 package decl
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 
@@ -58,3 +59,6 @@ func (v Violation) Detail() string {
 type Denied Violation
 
 func (d Denied) Error() string { return Violation(d).Detail() }
+
+// ErrNoDenial is the error inside a nil *pintle.Denial, which Go does not take for a nil error. It denies nothing.
+var ErrNoDenial = errors.New("no denial")

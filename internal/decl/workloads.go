@@ -18,16 +18,57 @@ var Workloads = []kinds.Resource{
 	{Version: "v1", Kind: "PodTemplate", Plural: "podtemplates"},
 }
 
-// PreviewWorkloads adds the capability's Preview rules, unless it has them.
-func (c *Capability) PreviewWorkloads(site Site) {
-	if slices.ContainsFunc(c.App.Rules, func(r *Rule) bool { return r.Preview && r.Capability == c }) {
-		return
+// WarnsOnWorkloads reports whether the rule also runs, as a warning, on the Pods that workloads would make.
+func (r *Rule) WarnsOnWorkloads() bool {
+	return r.Phase == Validate && r.Resource == kinds.Pods && r.Subresource == "" && slices.Contains(r.Operations, Create)
+}
+
+// deriveRules adds the rules and the rights that follow from those that were declared.
+func (a *App) deriveRules() {
+	byCapability := map[*Capability][]*Rule{}
+	for _, r := range a.Rules {
+		a.Grants = append(a.Grants, r.parentGrants()...)
+		if r.WarnsOnWorkloads() {
+			byCapability[r.Capability] = append(byCapability[r.Capability], r)
+		}
 	}
-	id := c.HandlerID(site, "workloads")
+	for _, c := range a.Capabilities {
+		if rules := byCapability[c]; len(rules) > 0 {
+			c.previewWorkloads(rules)
+		}
+	}
+}
+
+// previewWorkloads adds the Preview rules that speak for the capability's validators of Pods.
+func (c *Capability) previewWorkloads(rules []*Rule) {
+	name := "workloads"
+	for c.App.isClaimed("handler", c.Name+"/"+name) {
+		name = "pod-" + name
+	}
+	site := rules[0].Site
+	id := c.HandlerID(site, name)
+	// Nobody reads the warnings that a controller gets, and the workload that it copies has had them.
+	filter := append(sharedNamespaceTerms(rules), Term{Subject: User, Negate: true, Values: []string{
+		"system:serviceaccount:kube-system:cronjob-controller", "system:serviceaccount:kube-system:deployment-controller",
+	}})
 	for _, resource := range Workloads {
 		c.App.Rules = append(c.App.Rules, &Rule{
-			Binding: Binding{Target: Target{Resource: resource, Type: Unstructured}, Capability: c},
+			Binding: Binding{Target: Target{Resource: resource, Type: Unstructured}, Capability: c, Filter: filter},
 			ID:      id, Site: site, Phase: Validate, Operations: []Operation{Create, Update}, Mode: Warn, FailOpen: true, Preview: true,
 		})
 	}
+}
+
+// sharedNamespaceTerms returns the terms on the namespace that every rule has. A workload shares its Pods' namespace.
+func sharedNamespaceTerms(rules []*Rule) Filter {
+	var shared Filter
+	for _, term := range rules[0].Filter {
+		lacksIt := func(r *Rule) bool {
+			return !slices.ContainsFunc(r.Filter, func(other Term) bool { return other.String() == term.String() })
+		}
+		if (term.Subject == Namespace || term.Subject == NamespaceLabel) && !slices.ContainsFunc(rules, lacksIt) {
+			shared = append(shared, term)
+		}
+	}
+	return shared
 }

@@ -129,7 +129,7 @@ func rulesOf(c *decl.Capability, in decl.Install, p *policy.Policy) []*Rule {
 	return rules
 }
 
-func entryOf(r *decl.Rule) string { return strings.TrimPrefix(r.Subresource, decl.EphemeralContainers) }
+func entryOf(r *decl.Rule) string { return r.Routes()[0].Entry() }
 
 // lines prints indented lines that stay text, whatever they hold.
 type lines struct{ io.Writer }

@@ -10,6 +10,7 @@ import (
 	"github.com/pintle-dev/pintle/internal/check"
 	"github.com/pintle-dev/pintle/internal/codec"
 	"github.com/pintle-dev/pintle/internal/decl"
+	"github.com/pintle-dev/pintle/internal/kinds"
 	"github.com/pintle-dev/pintle/internal/patch"
 	"github.com/pintle-dev/pintle/internal/policy"
 	"github.com/pintle-dev/pintle/internal/term"
@@ -82,12 +83,12 @@ func Verdict(app *decl.App, p *policy.Policy, r *check.Report) *Object {
 		switch {
 		case ran[rule] || rule.Preview:
 			continue
-		case !onPod && rule.Resource.GVK().GroupKind() != r.Summary.Kind.GroupKind():
+		case !onPod && rule.Resource != kinds.All && rule.Resource.GVK().GroupKind() != r.Summary.Kind.GroupKind():
 			o.OtherRules++
 			continue
 		case rule.Subresource != "" || !slices.Contains(rule.Operations, decl.Create):
 			step.Why = fmt.Sprintf("it runs on %v of %s, and this is a creation", rule.Operations, rule.Target)
-		case !onPod && rule.Resource.Version != r.Summary.Kind.Version:
+		case !onPod && rule.Resource != kinds.All && rule.Resource.Version != r.Summary.Kind.Version:
 			step.Why = "it binds " + rule.Resource.APIVersion() + ", and only a cluster can convert to that"
 		default:
 			step.Why = "a mutator refused the request first"

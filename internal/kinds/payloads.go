@@ -19,6 +19,13 @@ type Payload struct {
 var (
 	Pods       = Resource{Version: "v1", Kind: "Pod", Plural: "pods"}
 	Namespaces = Resource{Version: "v1", Kind: "Namespace", Plural: "namespaces", ClusterScoped: true}
+	// Bindings is the older way to bind a Pod. It does what pods/binding does.
+	Bindings    = Resource{Version: "v1", Kind: "Binding", Plural: "bindings"}
+	Definitions = Resource{
+		Group: "apiextensions.k8s.io", Version: "v1", Kind: "CustomResourceDefinition", Plural: "customresourcedefinitions", ClusterScoped: true,
+	}
+	// All stands for every kind, in a rule that is bound to them all.
+	All = Resource{Group: "*", Version: "*", Kind: "*", Plural: "*"}
 )
 
 var payloads = map[reflect.Type]Payload{
@@ -56,7 +63,7 @@ func HasOwnPayload(subresource string) bool {
 // a kind that is not built in, since an aggregated API may serve its own.
 func (r Resource) HasSubresource(name string) bool {
 	if _, builtin := ByKind(r.GVK()); !builtin {
-		return true
+		return r != All
 	}
 	switch name {
 	case "status":

@@ -110,7 +110,9 @@ func TestAnAppThatUsesNoneOfItPaysNothing(t *testing.T) {
 		t.Fatal(err)
 	}
 	options := policy.Serve(app, &env.Env{}, admission.Options{})
-	if len(app.Grants)+len(app.Services)+len(app.CRDs)+len(options.Observers) > 0 || len(app.Rules) != 2 || options.Policy != nil {
+	// A rule on Pods itself reads the Pod that a Binding is for, and warns on workloads.
+	grants := slices.DeleteFunc(slices.Clone(app.Grants), func(g decl.Grant) bool { return strings.HasSuffix(g.Why, "judges pods/binding") })
+	if len(grants)+len(app.Services)+len(app.CRDs)+len(options.Observers) > 0 || len(app.Rules) != 2+len(decl.Workloads) || options.Policy != nil {
 		t.Errorf("grants %v, services %v, CRDs %v, %d rules, options %+v", app.Grants, app.Services, app.CRDs, len(app.Rules), options)
 	}
 }

@@ -39,10 +39,10 @@ func (e *entry) matchConditions(namespaces, objects terms) []admissionv1.MatchCo
 	return []admissionv1.MatchCondition{{Name: "some-rule-matches", Expression: expression}}
 }
 
-// sharedGuards returns a rule that drops only the requesters whom every rule of the entry drops.
+// sharedGuards returns a rule that drops only the requesters and kinds that every rule of the entry drops.
 func (e *entry) sharedGuards() boundRule {
-	byRequester := slices.Concat(e.common(decl.User), e.common(decl.Group))
-	return boundRule{e.rules[0].Rule, decl.Filter(slices.DeleteFunc(byRequester, func(t decl.Term) bool { return !t.Negate }))}
+	guards := slices.Concat(e.common(decl.User), e.common(decl.Group), e.common(decl.APIGroup), e.common(decl.Kind))
+	return boundRule{Rule: e.rules[0].Rule, filter: decl.Filter(slices.DeleteFunc(guards, func(t decl.Term) bool { return !t.Negate }))}
 }
 
 // The API server leaves empty strings and lists out of the request, and reading an absent field is an error.
@@ -51,10 +51,12 @@ const (
 	celSubresource = `request.?subResource.orValue("")`
 	celUser        = `request.userInfo.?username.orValue("")`
 	celGroups      = `request.userInfo.?groups.orValue([])`
+	celAPIGroup    = `request.kind.?group.orValue("")`
+	celKind        = `(request.kind.kind + (` + celAPIGroup + ` == "" ? "" : "." + request.kind.group))`
 )
 
 func (e *entry) routeClauses(r boundRule) []string {
-	mine := r.Routes()
+	mine := r.routes
 	same := func(a, b decl.Route) bool {
 		return a.Subresource == b.Subresource && slices.Equal(sortedSet(a.Operations), b.Operations)
 	}
@@ -77,9 +79,16 @@ func requestClauses(r boundRule, namespaces terms) []string {
 			if r.Resource == kinds.Namespaces { // a request names no namespace for one whose name is generated
 				namespace = celName(t)
 			}
+			if r.Resource == kinds.All && len(t.Patterns) > 0 {
+				namespace = `(request.resource.resource == "namespaces" && ` + celAPIGroup + ` == "" ? ` + celName(t) + ` : ` + celNamespace + `)`
+			}
 			if !namespaces.imply(t) {
 				clauses = append(clauses, negated(t, names(namespace, t)))
 			}
+		case decl.APIGroup:
+			clauses = append(clauses, negated(t, names(celAPIGroup, t)))
+		case decl.Kind:
+			clauses = append(clauses, negated(t, names(celKind, t)))
 		case decl.User:
 			clauses = append(clauses, negated(t, names(celUser, t)))
 		case decl.Group:

@@ -63,12 +63,13 @@ type entry struct {
 type entryKey struct {
 	lane        decl.Lane
 	resource    kinds.Resource
-	subresource string // empty for ephemeral containers too, which share the Pod's entry
+	subresource string // see decl.Route.Entry
 }
 
 type boundRule struct {
 	*decl.Rule
 	filter decl.Filter
+	routes []decl.Route // those that this entry serves
 }
 
 func entries(app *decl.App, in decl.Install) []*entry {
@@ -79,18 +80,30 @@ func entries(app *decl.App, in decl.Install) []*entry {
 			if r.Lane() != lane {
 				continue
 			}
-			key := entryKey{lane, r.Resource, r.Subresource}
-			if key.subresource == decl.EphemeralContainers {
-				key.subresource = ""
+			for _, route := range r.Routes() {
+				key := entryKey{lane, r.Resource, route.Entry()}
+				if byKey[key] == nil {
+					byKey[key] = &entry{entryKey: key}
+					all = append(all, byKey[key])
+				}
+				byKey[key].add(r, route, in)
 			}
-			if byKey[key] == nil {
-				byKey[key] = &entry{entryKey: key}
-				all = append(all, byKey[key])
-			}
-			byKey[key].rules = append(byKey[key].rules, boundRule{r, r.Effective(in)})
 		}
 	}
 	return all
+}
+
+func (e *entry) add(r *decl.Rule, route decl.Route, in decl.Install) {
+	if last := len(e.rules) - 1; last >= 0 && e.rules[last].Rule == r {
+		e.rules[last].routes = append(e.rules[last].routes, route)
+		return
+	}
+	filter := r.EffectiveOn(in, route)
+	if route.ViaParent {
+		// The API server sees only the Scale or the Binding, which does not show the parent's labels.
+		filter = slices.DeleteFunc(filter, decl.Term.IsAboutObject)
+	}
+	e.rules = append(e.rules, boundRule{r, filter, []decl.Route{route}})
 }
 
 // webhooks returns the entry, and a twin that fails open where the app asks for that.
@@ -98,7 +111,7 @@ func (e *entry) webhooks(app *decl.App) []admissionv1.ValidatingWebhook {
 	namespaces, objects := e.namespaceSelector(), e.objectSelector()
 	w := admissionv1.ValidatingWebhook{
 		Name:                    e.name(app),
-		Rules:                   e.apiRules(),
+		Rules:                   e.apiRules(e.scope()),
 		FailurePolicy:           new(admissionv1.Ignore),
 		MatchPolicy:             new(admissionv1.Equivalent),
 		NamespaceSelector:       namespaces.selector(),
@@ -108,22 +121,32 @@ func (e *entry) webhooks(app *decl.App) []admissionv1.ValidatingWebhook {
 		TimeoutSeconds:          new(int32(app.AdmissionTimeout / time.Second)),
 		AdmissionReviewVersions: []string{"v1"},
 	}
+	var all []admissionv1.ValidatingWebhook
+	if e.resource == kinds.All {
+		// Cluster-scoped objects always fail open: among them is whatever the network plugin needs to start the app's Pods.
+		clusterScoped := w
+		clusterScoped.Name, clusterScoped.Rules = "cluster."+w.Name, e.apiRules(admissionv1.ClusterScope)
+		all = append(all, clusterScoped)
+	}
 	if !slices.ContainsFunc(e.rules, boundRule.FailsClosed) {
-		return []admissionv1.ValidatingWebhook{w}
+		return append(all, w)
 	}
 	open := w
 	w.FailurePolicy = new(admissionv1.Fail)
 	if len(app.FailOpenIn) == 0 || !e.rules[0].HasNamespace() {
-		return []admissionv1.ValidatingWebhook{w}
+		return append(all, w)
 	}
 	open.Name = "open." + w.Name
 	open.NamespaceSelector = namespaces.and(namespaceName(app.FailOpenIn, false)).selector()
 	w.NamespaceSelector = namespaces.and(namespaceName(app.FailOpenIn, true)).selector()
-	return []admissionv1.ValidatingWebhook{w, open}
+	return append(all, w, open)
 }
 
 func (e *entry) name(app *decl.App) string {
 	parts := []string{e.subresource, e.resource.Plural, e.resource.Version, cmp.Or(e.resource.Group, "core"), app.Name, "pintle.dev"}
+	if e.resource == kinds.All {
+		parts = []string{"all-kinds", app.Name, "pintle.dev"}
+	}
 	if e.lane.Advisory {
 		parts = slices.Insert(parts, 0, "advisory")
 	}
@@ -134,7 +157,7 @@ func (e *entry) name(app *decl.App) string {
 func (e *entry) routes() []decl.Route {
 	var routes []decl.Route
 	for _, r := range e.rules {
-		for _, route := range r.Routes() {
+		for _, route := range r.routes {
 			i := slices.IndexFunc(routes, func(have decl.Route) bool { return have.Subresource == route.Subresource })
 			if i < 0 {
 				i, routes = len(routes), append(routes, decl.Route{Subresource: route.Subresource})
@@ -145,21 +168,41 @@ func (e *entry) routes() []decl.Route {
 	return routes
 }
 
-func (e *entry) apiRules() []admissionv1.RuleWithOperations {
-	scope := admissionv1.NamespacedScope
-	if e.resource.ClusterScoped {
-		scope = admissionv1.ClusterScope
-	}
-	if _, builtin := kinds.ByKind(e.resource.GVK()); !builtin {
+func (e *entry) scope() admissionv1.ScopeType {
+	_, builtin := kinds.ByKind(e.resource.GVK())
+	switch {
+	case !builtin && e.resource != kinds.All:
 		// If the author forgot ClusterScoped, a narrower scope would switch the rule off in silence.
-		scope = admissionv1.AllScopes
+		return admissionv1.AllScopes
+	case e.resource.ClusterScoped:
+		return admissionv1.ClusterScope
 	}
+	return admissionv1.NamespacedScope
+}
+
+// groups returns the resource's own group, or those that the rules on all kinds are narrowed to.
+func (e *entry) groups() []string {
+	var groups []string
+	for _, r := range e.rules {
+		named, listed := r.filter.Only(decl.APIGroup)
+		if !listed {
+			return []string{e.resource.Group}
+		}
+		groups = sortedSet(groups, named)
+	}
+	return groups
+}
+
+func (e *entry) apiRules(scope admissionv1.ScopeType) []admissionv1.RuleWithOperations {
 	var rules []admissionv1.RuleWithOperations
 	for _, route := range e.routes() {
 		rule := admissionv1.RuleWithOperations{Rule: admissionv1.Rule{
-			APIGroups: []string{e.resource.Group}, APIVersions: []string{e.resource.Version},
+			APIGroups: e.groups(), APIVersions: []string{e.resource.Version},
 			Resources: []string{strings.TrimSuffix(e.resource.Plural+"/"+route.Subresource, "/")}, Scope: &scope,
 		}}
+		if e.resource == kinds.Pods && route.Subresource == decl.PodBinding {
+			rule.Resources = append(rule.Resources, kinds.Bindings.Plural)
+		}
 		for _, op := range route.Operations {
 			rule.Operations = append(rule.Operations, admissionv1.OperationType(op))
 		}

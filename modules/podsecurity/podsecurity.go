@@ -66,13 +66,14 @@ func Register(app *pintle.App, options Options) error {
 				r.Skip("the namespace's level is not restricted")
 			}
 			return nil
-		})
+		}, pintle.SkipSubresources("resize"))
 	}
 	all := policy.DefaultChecks()
 	for _, upstream := range all {
 		// A new image in a privileged Pod is a new use of the privilege, so old violations are no excuse.
+		// Neither a resize nor a binding changes what the standards are about.
 		pods.On(pintle.Create, pintle.Update).
-			Validate(string(upstream.ID), validator(newCheck(upstream, all), fallback), pintle.StrictUpdates(), pintle.WarnOnWorkloads())
+			Validate(string(upstream.ID), validator(newCheck(upstream, all), fallback), pintle.StrictUpdates(), pintle.SkipSubresources("resize", "binding"))
 	}
 	return nil
 }
