@@ -72,6 +72,8 @@ var (
 	ErrNoProperty = errors.New("the secret has no such property")
 	// ErrTemporary marks an outage or a throttle. The call is repeated, as the store's retrySettings say.
 	ErrTemporary = errors.New("the provider is unavailable for now")
+	// ErrExists is the answer to a write that leaves a value alone, as [Item.KeepExisting] asks.
+	ErrExists = errors.New("the secret exists already")
 	// ErrNotManaged refuses to overwrite a secret that was not pushed from a cluster.
 	ErrNotManaged = errors.New("the secret exists and is not marked managed-by=external-secrets")
 )
@@ -91,8 +93,10 @@ type Finder interface {
 // Query selects secrets.
 type Query struct {
 	Path string
-	Name *regexp.Regexp // nil if there is none
-	Tags map[string]string
+	// EmptyPath tells a path that is given as "" from none.
+	EmptyPath bool
+	Name      *regexp.Regexp // nil if there is none
+	Tags      map[string]string
 }
 
 // Writer is a client that serves PushSecret. Its calls for one key never overlap.
@@ -114,6 +118,8 @@ type Item struct {
 	// SourceType, Labels and Annotations are those of the source Secret, after its template.
 	SourceType          string
 	Labels, Annotations map[string]string
+	// KeepExisting is updatePolicy IfNotExists. The value was absent a moment ago; a writer that now finds one returns [ErrExists].
+	KeepExisting bool
 	// Options is the spec of the entry's PushSecretMetadata, or nil.
 	Options json.RawMessage
 }

@@ -16,6 +16,12 @@ type refusal string
 
 func (r refusal) Error() string { return string(r) }
 
+// ErrRecoverable is the error of a secret that is scheduled for deletion. It can still be restored, so it does not count as missing.
+var ErrRecoverable error = refusal("the secret is scheduled for deletion")
+
+// ErrNoMetadata stands for a missing secret whose metadata was asked for. As in External Secrets Operator, no deletionPolicy acts on it.
+var ErrNoMetadata error = refusal("the secret does not exist, so it has no metadata")
+
 // StatusError is an HTTP status that was not expected.
 type StatusError int
 

@@ -45,11 +45,20 @@ func (n Network) Client(config *tls.Config) *http.Client {
 	return &http.Client{
 		Timeout:       cmp.Or(n.Timeout, defaultTimeout),
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-		Transport: &transport{hosts: n.Hosts, Transport: &http.Transport{
+		Transport: &transport{network: n, Transport: &http.Transport{
 			Proxy: http.ProxyFromEnvironment, DialContext: dial, TLSClientConfig: config, ForceAttemptHTTP2: true,
 			MaxIdleConnsPerHost: 16, IdleConnTimeout: time.Minute, MaxResponseHeaderBytes: 1 << 16,
 		}},
 	}
+}
+
+// Allows reports whether a host may be called.
+func (n Network) Allows(host string) bool {
+	matches := func(pattern string) bool {
+		ok, _ := path.Match(strings.ToLower(pattern), strings.ToLower(host))
+		return ok
+	}
+	return len(n.Hosts) == 0 || slices.ContainsFunc(n.Hosts, matches)
 }
 
 // checkAddress refuses the addresses at which clouds hand out the node's credentials.
@@ -63,15 +72,11 @@ func checkAddress(address string) error {
 
 type transport struct {
 	*http.Transport
-	hosts []string
+	network Network
 }
 
 func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
-	matches := func(pattern string) bool {
-		ok, _ := path.Match(strings.ToLower(pattern), strings.ToLower(r.URL.Hostname()))
-		return ok
-	}
-	if len(t.hosts) > 0 && !slices.ContainsFunc(t.hosts, matches) {
+	if !t.network.Allows(r.URL.Hostname()) {
 		if r.Body != nil {
 			r.Body.Close()
 		}

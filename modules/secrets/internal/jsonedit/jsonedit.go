@@ -1,73 +1,75 @@
-// Package jsonedit changes one property of a pushed secret, and leaves the others as they are.
+// Package jsonedit changes one property of a pushed secret, and leaves every other byte as it is.
 package jsonedit
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
+	"regexp"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/tidwall/gjson"
+	"github.com/tidwall/sjson"
 )
 
-type object = map[string]json.RawMessage
+// ErrNotText refuses bytes that JSON would corrupt.
+var ErrNotText = errors.New("a value is not UTF-8 text, so JSON cannot hold it: encode it in a template")
 
-var errNotText = errors.New("a value is not UTF-8 text, so JSON cannot hold it: encode it in a template")
+// largeIndex finds a step of a path that would pad a list with a thousand nulls or more.
+var largeIndex = regexp.MustCompile(`(^|\.)\d{4,}(\.|$)`)
 
-// Set returns the document with a property set to a string, or the value itself for no property.
-// A dotted name is a path, unless a member has that very name.
+// Set returns the document with a property set to a string, or the value itself for no property. The property is an sjson path.
 func Set(document []byte, property string, value []byte) ([]byte, error) {
-	if value == nil {
-		return nil, errNotText
-	}
-	if property == "" {
+	switch {
+	case value == nil, property != "" && !utf8.Valid(value):
+		return nil, ErrNotText
+	case property == "":
 		return value, nil
-	}
-	members := object{}
-	if len(document) > 0 && (json.Unmarshal(document, &members) != nil || members == nil) {
+	case len(document) > 0 && !isContainer(document):
 		return nil, errors.New("the secret is not a JSON object, so it has no properties")
+	case largeIndex.MatchString(property):
+		return nil, errors.New(`a number in a property is an index, and must be under 1000: put ":" before a name`)
 	}
-	var err error
-	if first, rest, nested := strings.Cut(property, "."); nested && rest != "" && members[property] == nil {
-		members[first], err = Set(members[first], rest, value)
-	} else {
-		members[property], err = Text(value)
+	edited, err := sjson.SetBytes(document, property, value)
+	if err != nil || !isContainer(edited) {
+		return nil, errors.New("the property is not a path that can be set in the secret")
 	}
-	if err != nil {
-		return nil, err
-	}
-	return json.Marshal(members)
+	return edited, nil
 }
 
-// Text returns a value as a JSON string. It refuses bytes that JSON would corrupt.
+func isContainer(document []byte) bool {
+	parsed := gjson.ParseBytes(document)
+	return gjson.ValidBytes(document) && (parsed.IsObject() || parsed.IsArray())
+}
+
+// Text returns a value as a JSON string.
 func Text(value []byte) (json.RawMessage, error) {
 	if value == nil || !utf8.Valid(value) {
-		return nil, errNotText
+		return nil, ErrNotText
 	}
 	return json.Marshal(string(value))
 }
 
-// Without returns the document less a property, or nil if nothing is left.
+// Without returns the document less a property and the objects that this empties, or nil if nothing is left.
 func Without(document []byte, property string) []byte {
-	var members object
 	if property == "" {
 		return nil
 	}
-	if json.Unmarshal(document, &members) != nil {
+	if !isContainer(document) {
 		return document
 	}
-	first, rest, nested := strings.Cut(property, ".")
-	switch {
-	case members[property] != nil:
-		delete(members, property)
-	case !nested || rest == "" || members[first] == nil:
+	rest, err := sjson.DeleteBytes(document, property)
+	if err != nil || bytes.Equal(rest, document) {
 		return document
-	default:
-		if members[first] = Without(members[first], rest); members[first] == nil {
-			delete(members, first)
-		}
 	}
-	if len(members) == 0 {
-		return nil
+	parent, holder := "", gjson.ParseBytes(rest)
+	if dot := strings.LastIndex(property, "."); dot > 0 && property[dot-1] != '\\' {
+		parent = property[:dot]
+		holder = gjson.GetBytes(rest, parent)
 	}
-	edited, _ := json.Marshal(members) // they were just parsed
-	return edited
+	if holder.IsObject() && len(holder.Map()) == 0 || holder.IsArray() && len(holder.Array()) == 0 {
+		return Without(rest, parent)
+	}
+	return rest
 }

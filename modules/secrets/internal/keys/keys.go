@@ -4,7 +4,6 @@ package keys
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -15,8 +14,8 @@ import (
 	"unicode"
 
 	"github.com/pintle-dev/pintle/modules/secrets/internal/api"
+	"github.com/pintle-dev/pintle/modules/secrets/internal/jsonvalue"
 	"github.com/pintle-dev/pintle/modules/secrets/internal/render"
-	"github.com/pintle-dev/pintle/modules/secrets/provider"
 )
 
 // Values is a Secret's data.
@@ -77,15 +76,18 @@ func convert(key, strategy string) string {
 	return out.String()
 }
 
-var escaped = regexp.MustCompile(`_U[0-9a-fA-F]{4,6}_`)
+var escaped = regexp.MustCompile(`_U[0-9a-fA-F]{4,5}_`)
 
 // Unconvert undoes the strategy Unicode.
 func Unconvert(in Values) (Values, error) {
-	return rename(in, func(key string) (string, error) {
-		return escaped.ReplaceAllStringFunc(key, func(code string) string {
-			r, _ := strconv.ParseInt(code[2:len(code)-1], 16, 32) // the pattern admits only numbers
-			return string(rune(r))
-		}), nil
+	return rename(in, func(key string) (string, error) { return UnconvertKey(key), nil })
+}
+
+// UnconvertKey is [Unconvert] for one key.
+func UnconvertKey(key string) string {
+	return escaped.ReplaceAllStringFunc(key, func(code string) string {
+		r, _ := strconv.ParseInt(code[2:len(code)-1], 16, 32) // The pattern admits only numbers.
+		return string(rune(r))
 	})
 }
 
@@ -146,9 +148,9 @@ func merge(in Values, m *api.MergeRewrite) (Values, error) {
 	}
 	merged := map[string]any{}
 	for _, key := range order {
-		var members map[string]any
-		decoder := json.NewDecoder(bytes.NewReader(in[key]))
-		if decoder.UseNumber(); !json.Valid(in[key]) || decoder.Decode(&members) != nil {
+		document, valid := jsonvalue.Parse(in[key])
+		members, isObject := document.(map[string]any)
+		if !valid || !isObject && document != nil {
 			return nil, errors.New("a value is not a JSON object")
 		}
 		for name, value := range members {
@@ -158,12 +160,11 @@ func merge(in Values, m *api.MergeRewrite) (Values, error) {
 			merged[name] = value
 		}
 	}
-	encoded, err := json.Marshal(merged)
-	if err != nil || m.Strategy == "Extract" {
-		return provider.JSON(encoded).Map("")
+	if m.Strategy == "Extract" {
+		return jsonvalue.Members(merged), nil
 	}
 	out := Values{}
 	maps.Copy(out, in)
-	out[m.Into] = encoded
+	out[m.Into] = jsonvalue.Unescaped(merged)
 	return out, nil
 }

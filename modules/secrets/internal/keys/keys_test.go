@@ -24,6 +24,8 @@ func TestPrepare(t *testing.T) {
 		{objects, `{find: {}, rewrite: [{merge: {strategy: Extract, conflictPolicy: Error}}]}`, "same member"},
 		{objects, `{find: {}, rewrite: [{merge: {strategy: Extract, priority: [x]}}]}`, "map[a:1 n:12345678901234567890]"},
 		{objects, `{find: {}, rewrite: [{merge: {strategy: JSON, into: all}}]}`, `all:{"a":"2","n":12345678901234567890} x:`},
+		{`{x: '{"s":"a&b","f":1.50}'}`, `{find: {}, rewrite: [{merge: {strategy: JSON, into: all}}]}`, `all:{"f":1.5,"s":"a&b"} x:`},
+		{`{x: '{"o":{"s":"a&b"},"e":1e3}'}`, `{find: {}, rewrite: [{merge: {strategy: Extract}}]}`, `map[e:1000 o:{"s":"a\u0026b"}]`},
 		{objects, `{find: {}, rewrite: [{merge: {priority: [q], priorityPolicy: Strict}}]}`, `"q" is missing`},
 	} {
 		var texts map[string]string

@@ -82,12 +82,16 @@ func methodOf(value any, name string) any {
 	case time.Time:
 		return dict{
 			"Unix": v.Unix, "UnixMilli": v.UnixMilli, "UnixNano": v.UnixNano, "UTC": v.UTC, "Format": v.Format, "AddDate": v.AddDate,
-			"Year": v.Year, "Month": v.Month, "Day": v.Day, "Hour": v.Hour, "Minute": v.Minute, "Second": v.Second, "Before": v.Before, "After": v.After,
+			"Year": v.Year, "Month": v.Month, "Day": v.Day, "Hour": v.Hour, "Minute": v.Minute, "Second": v.Second,
+			"Before": v.Before, "After": v.After, "Equal": v.Equal, "IsZero": v.IsZero, "Add": v.Add, "Sub": v.Sub, "Truncate": v.Truncate,
+			"Round": v.Round, "Local": v.Local, "String": v.String, "Weekday": v.Weekday, "YearDay": v.YearDay, "UnixMicro": v.UnixMicro,
+			"Nanosecond": v.Nanosecond,
 		}[name]
 	case *semver.Version:
 		return dict{
 			"Major": v.Major, "Minor": v.Minor, "Patch": v.Patch, "Prerelease": v.Prerelease, "Metadata": v.Metadata,
-			"Original": v.Original, "String": v.String, "Compare": v.Compare,
+			"Original": v.Original, "String": v.String, "Compare": v.Compare, "Equal": v.Equal, "LessThan": v.LessThan,
+			"GreaterThan": v.GreaterThan, "IncMajor": v.IncMajor, "IncMinor": v.IncMinor, "IncPatch": v.IncPatch,
 		}[name]
 	}
 	return nil

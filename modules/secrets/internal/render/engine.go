@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"strings"
 	"text/template/parse"
 	"time"
@@ -52,15 +53,55 @@ func parseText(text string) (map[string]*parse.Tree, error) {
 	return parse.Parse("", text, "", "", functions())
 }
 
-// Check parses a template that stands in a manifest, and so may be quoted.
+// Check parses a template that stands in a manifest, and so may be quoted. It also counts
+// the arguments of the calls that every run makes, which the parser does not.
 func Check(text string) error {
 	if !strings.Contains(text, "{{") {
 		return nil
 	}
-	if _, err := parseText(text); err != nil {
+	trees, err := parseText(text)
+	if err != nil {
 		return errors.New("line " + strings.TrimPrefix(err.Error(), "template: :"))
 	}
+	for _, node := range trees[""].Root.Nodes {
+		action, isAction := node.(*parse.ActionNode)
+		if !isAction {
+			continue
+		}
+		if name := miscalled(action.Pipe); name != "" {
+			line := 1 + strings.Count(text[:action.Pos], "\n")
+			return fmt.Errorf("line %d: the function %s has the wrong number of arguments", line, name)
+		}
+	}
 	return nil
+}
+
+// miscalled returns the name of a function that a pipeline gives too few or too many arguments, or "".
+func miscalled(pipe *parse.PipeNode) string {
+	for i, command := range pipe.Cmds {
+		function, isCall := command.Args[0].(*parse.IdentifierNode)
+		if isCall && (function.Ident == "and" || function.Ident == "or") {
+			continue // Their later operands may never be evaluated.
+		}
+		given := len(command.Args) - 1 + min(i, 1)
+		if isCall && !takes(reflect.TypeOf(functions()[function.Ident]), given) {
+			return function.Ident
+		}
+		for _, argument := range command.Args {
+			inner, isPipe := argument.(*parse.PipeNode)
+			if !isPipe {
+				continue
+			}
+			if name := miscalled(inner); name != "" {
+				return name
+			}
+		}
+	}
+	return ""
+}
+
+func takes(function reflect.Type, arguments int) bool {
+	return arguments == function.NumIn() || function.IsVariadic() && arguments >= function.NumIn()-1
 }
 
 // Lenient runs a template for which a missing key is no error.

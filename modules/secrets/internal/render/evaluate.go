@@ -243,7 +243,7 @@ func (x *execution) call(dot any, name string, function any, args []parse.Node, 
 		fixed--
 	}
 	given := len(args) + len(piped)
-	if given < fixed || given > fixed && !t.IsVariadic() {
+	if !takes(t, given) {
 		panic(safeError("the function " + name + " has the wrong number of arguments"))
 	}
 	in := make([]reflect.Value, t.NumIn())

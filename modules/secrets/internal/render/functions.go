@@ -1,8 +1,12 @@
 package render
 
 import (
+	"crypto/sha1"
+	"encoding/base64"
 	"encoding/hex"
+	"errors"
 	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"text/template"
@@ -13,7 +17,7 @@ import (
 
 // fromSprig is a list of what is allowed, so that a new release cannot bring in a function that does I/O.
 const fromSprig = `
-	ago date date_in_zone date_modify dateInZone dateModify duration durationRound htmlDate htmlDateInZone
+	hello ago date date_in_zone date_modify dateInZone dateModify duration durationRound htmlDate htmlDateInZone
 	must_date_modify mustDateModify mustToDate now toDate unixEpoch
 	abbrev abbrevboth trunc trim upper lower title untitle substr repeat trimall trimAll trimSuffix trimPrefix
 	nospace initials randAlphaNum randAlpha randAscii randNumeric swapcase shuffle snakecase camelcase kebabcase
@@ -28,7 +32,7 @@ const fromSprig = `
 	append push mustAppend mustPush prepend mustPrepend first mustFirst rest mustRest last mustLast
 	initial mustInitial reverse mustReverse uniq mustUniq without mustWithout has mustHas slice mustSlice
 	concat chunk mustChunk
-	bcrypt htpasswd genPrivateKey derivePassword buildCustomCert genCA genCAWithKey genSelfSignedCert
+	bcrypt genPrivateKey derivePassword buildCustomCert genCA genCAWithKey genSelfSignedCert
 	genSelfSignedCertWithKey genSignedCert genSignedCertWithKey encryptAES decryptAES randBytes uuidv4
 	semver semverCompare fail urlParse urlJoin
 	regexMatch mustRegexMatch regexFindAll mustRegexFindAll regexFind mustRegexFind regexReplaceAll
@@ -52,6 +56,7 @@ var functions = sync.OnceValue(func() template.FuncMap {
 	for name := range strings.FieldsSeq(fromSprig) {
 		allowed[name] = all[name]
 	}
+	allowed["htpasswd"] = htpasswd(all["bcrypt"].(func(string) string))
 	// Merging copies of the sources cannot tie a map to itself, which would overflow the stack.
 	clone := all["mustDeepCopy"].(func(any) (any, error))
 	for name, strict := range map[string]string{"merge": "mustMerge", "mergeOverwrite": "mustMergeOverwrite"} {
@@ -67,6 +72,20 @@ var functions = sync.OnceValue(func() template.FuncMap {
 	}
 	return allowed
 })
+
+// htpasswd takes "sha" or "bcrypt" as its third argument, as in External Secrets Operator. Sprig's own has none.
+func htpasswd(bcrypt func(string) string) func(user, password string, algorithm ...string) (string, error) {
+	return func(user, password string, algorithm ...string) (string, error) {
+		switch {
+		case len(algorithm) > 1 || strings.Contains(user, ":"):
+			return "", errors.New("it takes a user with no colon, a password and an algorithm")
+		case slices.Contains(algorithm, "sha"):
+			sum := sha1.Sum([]byte(password))
+			return user + ":{SHA}" + base64.StdEncoding.EncodeToString(sum[:]), nil
+		}
+		return user + ":" + bcrypt(password), nil
+	}
+}
 
 func hexdec(text string) (string, error) {
 	decoded, err := hex.DecodeString(text)

@@ -31,19 +31,28 @@ func toPEM(kind string, der []byte) string {
 	return string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}))
 }
 
+// filterPEM fails if nothing matches and the text does not end with a block.
 func filterPEM(kind, text string) (string, error) {
-	blocks := blocksOf(text)
-	if len(blocks) == 0 {
-		return "", errNoPEM
-	}
+	rest := []byte(fromFirstBlock(text))
 	var out []byte
-	for _, block := range blocks {
+	for {
+		block, after := pem.Decode(rest)
+		if block == nil {
+			break
+		}
+		rest = after
 		if strings.EqualFold(block.Type, kind) {
 			out = append(out, pem.EncodeToMemory(block)...)
 		}
 	}
+	if len(out) == 0 && len(rest) > 0 {
+		return "", errNoPEM
+	}
 	return string(out), nil
 }
+
+// fromFirstBlock drops what stands before the first block, even on its line.
+func fromFirstBlock(text string) string { return text[max(0, strings.Index(text, "-----BEGIN")):] }
 
 func certificatesOf(text string) (certs []*x509.Certificate, err error) {
 	for _, block := range blocksOf(text) {
@@ -94,19 +103,50 @@ func ordered(certs []*x509.Certificate) ([]*x509.Certificate, bool) {
 	return chain, true
 }
 
+// orderedByKeyID is [ordered] as External Secrets Operator does it, where an id that is absent matches another that is.
+func orderedByKeyID(certs []*x509.Certificate) ([]*x509.Certificate, bool) {
+	parents := map[*x509.Certificate]*x509.Certificate{}
+	leaves := slices.Clone(certs)
+	for _, child := range certs {
+		i := slices.IndexFunc(certs, func(c *x509.Certificate) bool { return c != child && bytes.Equal(c.SubjectKeyId, child.AuthorityKeyId) })
+		if i >= 0 {
+			parents[child] = certs[i]
+			leaves = slices.DeleteFunc(leaves, func(c *x509.Certificate) bool { return c == certs[i] })
+		}
+	}
+	if len(leaves) != 1 {
+		return certs, false
+	}
+	var chain []*x509.Certificate
+	for cert := leaves[0]; cert != nil; cert = parents[cert] {
+		if slices.Contains(chain, cert) {
+			return certs, false
+		}
+		chain = append(chain, cert)
+	}
+	return chain, true
+}
+
 func filterCertChain(part, text string) (string, error) {
 	certs, err := certificatesOf(text)
 	if err != nil {
 		return "", err
 	}
-	chain, whole := ordered(certs)
+	isRoot := func(cert *x509.Certificate) bool {
+		return cert.AuthorityKeyId == nil || bytes.Equal(cert.AuthorityKeyId, cert.SubjectKeyId)
+	}
+	chain, whole := orderedByKeyID(certs)
+	if !whole {
+		isRoot = func(cert *x509.Certificate) bool { return issued(cert, cert) }
+		chain, whole = ordered(certs)
+	}
 	if !whole {
 		return "", errors.New("the certificates are not one chain")
 	}
 	var chosen []*x509.Certificate
 	for i, cert := range chain {
 		role := "intermediate"
-		if issued(cert, cert) {
+		if isRoot(cert) {
 			role = "root"
 		} else if i == 0 {
 			role = "leaf"
@@ -119,7 +159,7 @@ func filterCertChain(part, text string) (string, error) {
 }
 
 func certSANs(text string) ([]string, error) {
-	certs, err := certificatesOf(text)
+	certs, err := certificatesOf(fromFirstBlock(text))
 	if err != nil {
 		return nil, err
 	}
@@ -167,7 +207,7 @@ func pkcs12Certs(password, in string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	chain, _ := ordered(append([]*x509.Certificate{leaf}, others...))
+	chain, _ := orderedByKeyID(append([]*x509.Certificate{leaf}, others...))
 	return certificatesToPEM(chain), nil
 }
 

@@ -5,12 +5,10 @@
 package aws
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"regexp"
 
 	"github.com/pintle-dev/pintle/modules/secrets/provider"
@@ -19,7 +17,7 @@ import (
 // Options configures the provider. The zero value works.
 type Options struct {
 	// SecretsManager, SSM and STS replace AWS's own endpoints. One that is empty is taken from the
-	// variable AWS_SECRETSMANAGER_ENDPOINT, AWS_SSM_ENDPOINT or AWS_STS_ENDPOINT, if that is set.
+	// variable AWS_SECRETSMANAGER_ENDPOINT, AWS_SSM_ENDPOINT or AWS_STS_ENDPOINT, or else from AWS_ENDPOINT_URL and its kin.
 	SecretsManager, SSM, STS string
 }
 
@@ -95,18 +93,26 @@ func (a aws) Open(ctx context.Context, raw json.RawMessage, r provider.Resolver)
 	if err := provider.Decode(raw, &c); err != nil {
 		return nil, err
 	}
-	locate := func(given, variable string) string { return cmp.Or(given, os.Getenv(variable)) }
-	s := &service{region: c.Region, http: r.HTTPClient(nil)}
-	var err error
-	if s.credentials, err = c.identity(ctx, r, locate(a.endpoints.STS, "AWS_STS_ENDPOINT")); err != nil {
+	env, err := loadSettings()
+	if err != nil {
+		return nil, err
+	}
+	trust, err := env.trust()
+	if err != nil {
+		return nil, err
+	}
+	s := &service{region: c.Region, http: r.HTTPClient(trust)}
+	s.credentials, err = c.identity(ctx, r, s.http, env, env.configured(a.endpoints.STS, "AWS_STS_ENDPOINT", "STS"))
+	if err != nil {
 		return nil, fmt.Errorf("auth: %w", err)
 	}
 	if c.Service == "ParameterStore" {
 		s.name, s.target = "ssm", "AmazonSSM"
-		return &parameters{s, c}, s.locate(ctx, locate(a.endpoints.SSM, "AWS_SSM_ENDPOINT"))
+		return &parameters{s, c}, s.locate(ctx, env, env.configured(a.endpoints.SSM, "AWS_SSM_ENDPOINT", "SSM"))
 	}
 	s.name, s.target = "secretsmanager", "secretsmanager"
-	return &manager{s, c}, s.locate(ctx, locate(a.endpoints.SecretsManager, "AWS_SECRETSMANAGER_ENDPOINT"))
+	endpoint := env.configured(a.endpoints.SecretsManager, "AWS_SECRETSMANAGER_ENDPOINT", "SECRETS_MANAGER")
+	return &manager{s, c}, s.locate(ctx, env, endpoint)
 }
 
 // ValidateOptions takes those of either service.

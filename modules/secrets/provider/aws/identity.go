@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 	"time"
 
@@ -22,21 +23,24 @@ import (
 )
 
 // identity returns the credentials at the end of the store's chain of roles.
-func (c config) identity(ctx context.Context, r provider.Resolver, endpoint string) (sdk.CredentialsProvider, error) {
-	base := sdk.Config{Region: c.Region, HTTPClient: r.HTTPClient(nil), BaseEndpoint: optional(endpoint), Retryer: func() sdk.Retryer { return sdk.NopRetryer{} }}
+func (c config) identity(
+	ctx context.Context, r provider.Resolver, client *http.Client, env settings, endpoint string,
+) (sdk.CredentialsProvider, error) {
+	noRetries := func() sdk.Retryer { return sdk.NopRetryer{} }
+	base := sdk.Config{Region: c.Region, HTTPClient: client, BaseEndpoint: optional(endpoint), Retryer: noRetries}
 	become := func(next sdk.CredentialsProvider) {
 		base.Credentials = sdk.NewCredentialsCache(next, func(o *sdk.CredentialsCacheOptions) { o.ExpiryWindow = time.Minute })
 	}
-	first, err := c.firstIdentity(ctx, r, base)
+	first, err := c.firstIdentity(ctx, r, base, env)
 	if err != nil {
 		return nil, err
 	}
 	become(first)
 	for _, role := range c.AdditionalRoles {
-		become(stscreds.NewAssumeRoleProvider(sts.NewFromConfig(base), role))
+		become(stscreds.NewAssumeRoleProvider(sts.NewFromConfig(base, env.forSTS), role))
 	}
 	if c.Role != "" {
-		become(stscreds.NewAssumeRoleProvider(sts.NewFromConfig(base), c.Role, func(o *stscreds.AssumeRoleOptions) {
+		become(stscreds.NewAssumeRoleProvider(sts.NewFromConfig(base, env.forSTS), c.Role, func(o *stscreds.AssumeRoleOptions) {
 			o.ExternalID, o.TransitiveTagKeys = optional(c.ExternalID), c.TransitiveTagKeys
 			for _, tag := range c.SessionTags {
 				o.Tags = append(o.Tags, ststypes.Tag{Key: &tag.Key, Value: &tag.Value})
@@ -46,9 +50,9 @@ func (c config) identity(ctx context.Context, r provider.Resolver, endpoint stri
 	return base.Credentials, nil
 }
 
-func (c config) firstIdentity(ctx context.Context, r provider.Resolver, base sdk.Config) (sdk.CredentialsProvider, error) {
+func (c config) firstIdentity(ctx context.Context, r provider.Resolver, base sdk.Config, env settings) (sdk.CredentialsProvider, error) {
 	if ref := c.account(); ref != nil {
-		return webIdentity(ctx, r, *ref, sts.NewFromConfig(base))
+		return webIdentity(ctx, r, *ref, sts.NewFromConfig(base, env.forSTS))
 	}
 	if keys := c.Auth.Keys; keys != nil {
 		id, idErr := keys.ID.Resolve(ctx, r)
@@ -62,7 +66,7 @@ func (c config) firstIdentity(ctx context.Context, r provider.Resolver, base sdk
 	if err := r.Scope().NeedAmbient("auth"); err != nil {
 		return nil, err
 	}
-	own, err := sdkconfig.LoadDefaultConfig(ctx, sdkconfig.WithRegion(c.Region), sdkconfig.WithBaseEndpoint(sdk.ToString(base.BaseEndpoint)))
+	own, err := sdkconfig.LoadDefaultConfig(ctx, forOwnIdentity(c.Region, sdk.ToString(base.BaseEndpoint))...)
 	return own.Credentials, err
 }
 

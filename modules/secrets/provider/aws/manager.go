@@ -7,12 +7,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 	"unicode/utf8"
 
 	"k8s.io/apimachinery/pkg/util/uuid"
 
+	"github.com/pintle-dev/pintle/modules/secrets/internal/guard"
 	"github.com/pintle-dev/pintle/modules/secrets/internal/jsonedit"
 	"github.com/pintle-dev/pintle/modules/secrets/provider"
 )
@@ -31,12 +31,13 @@ type secretRequest struct {
 	VersionID    string `json:"VersionId,omitempty"`
 	VersionStage string `json:",omitempty"`
 	// Token makes a write that is repeated count once.
-	Token        string `json:"ClientRequestToken,omitempty"`
-	Description  string `json:",omitempty"`
-	KMSKeyID     string `json:"KmsKeyId,omitempty"`
-	Tags         tags   `json:",omitempty"`
-	Force        bool   `json:"ForceDeleteWithoutRecovery,omitempty"`
-	RecoveryDays int64  `json:"RecoveryWindowInDays,omitempty"`
+	Token        string   `json:"ClientRequestToken,omitempty"`
+	Description  string   `json:",omitempty"`
+	KMSKeyID     string   `json:"KmsKeyId,omitempty"`
+	Tags         tags     `json:",omitempty"`
+	Force        bool     `json:"ForceDeleteWithoutRecovery,omitempty"`
+	RecoveryDays int64    `json:"RecoveryWindowInDays,omitempty"`
+	Replicas     []string `json:"RemoveReplicaRegions,omitempty"`
 }
 
 type content struct {
@@ -60,8 +61,9 @@ func (c content) value() []byte {
 }
 
 type description struct {
-	Name string
-	Tags tags
+	Name, ARN         string
+	Tags              tags
+	ReplicationStatus []struct{ Region string }
 	// DeletedDate is set during the recovery window.
 	DeletedDate float64
 }
@@ -69,7 +71,10 @@ type description struct {
 func managerError(err error) error {
 	refused, _ := errors.AsType[refusal](err)
 	scheduled := strings.HasPrefix(refused.code, "Invalid") && strings.Contains(refused.message, "marked") && strings.Contains(refused.message, "delet")
-	if refused.code == "ResourceNotFoundException" || scheduled {
+	if scheduled {
+		return fmt.Errorf("%w: %w", guard.ErrRecoverable, err)
+	}
+	if refused.code == "ResourceNotFoundException" {
 		return provider.ErrNotFound
 	}
 	return err
@@ -98,42 +103,15 @@ func (m *manager) describe(ctx context.Context, name string) (description, error
 func (m *manager) Read(ctx context.Context, ref provider.Ref) (provider.Secret, error) {
 	if ref.Metadata {
 		about, err := m.describe(ctx, m.Prefix+ref.Key)
-		return about.Tags.asSecret(), err
+		return asMetadata(about.Tags, err)
 	}
 	stored, err := m.get(ctx, m.Prefix+ref.Key, ref.Version)
-	return provider.JSON(stored.value()), err
-}
-
-// filterable is what ListSecrets takes in a filter. A tag's key may hold other letters too.
-var filterable = regexp.MustCompile(`^[a-zA-Z0-9 :_@/+=.-]+$`)
-
-func (m *manager) Find(ctx context.Context, q provider.Query) (map[string][]byte, error) {
-	if q.Name == nil && len(q.Tags) == 0 {
-		return nil, errors.New("find needs name or tags")
-	}
-	in := listRequest{MaxResults: 100}
-	if q.Path != "" {
-		in.Filters = append(in.Filters, filter{Key: "name", Values: []string{q.Path}})
-	}
-	for key := range q.Tags {
-		if len(in.Filters) < 10 && filterable.MatchString(key) { // AWS takes no more; the tags are compared below
-			in.Filters = append(in.Filters, filter{Key: "tag-key", Values: []string{key}})
-		}
-	}
-	return search(ctx, m.service, "ListSecrets", in, func(e listed) ([]byte, error) {
-		if q.Name != nil && !q.Name.MatchString(e.Name) || len(e.Tags.lacking(q.Tags)) > 0 {
-			return nil, provider.ErrNotFound
-		}
-		stored, err := m.get(ctx, e.Name, "")
-		return stored.value(), err
-	})
+	return document(stored.value()), err
 }
 
 type managerOptions struct {
-	Format      string            `json:"secretPushFormat"`
-	Description string            `json:"description"`
-	KMSKeyID    string            `json:"kmsKeyID"`
-	Tags        map[string]string `json:"tags"`
+	pushOptions
+	Format string `json:"secretPushFormat"`
 }
 
 func parseManagerOptions(raw json.RawMessage) (o managerOptions, err error) {
@@ -168,6 +146,10 @@ func (m *manager) Write(ctx context.Context, item provider.Item) error {
 	}
 	name, text := m.Prefix+item.Key, options.Format == "string"
 	about, stored, err := m.pushed(ctx, name)
+	// As in External Secrets Operator, it is the secret that exists or not, whatever its properties.
+	if item.KeepExisting && (stored.value() != nil || errors.Is(err, provider.ErrNotManaged)) {
+		return provider.ErrExists
+	}
 	if err != nil {
 		return err
 	}
@@ -182,7 +164,8 @@ func (m *manager) Write(ctx context.Context, item provider.Item) error {
 		return errors.New("the value is over the 64 KiB that Secrets Manager holds")
 	case about.Name == "":
 		return do(ctx, m.service, "CreateSecret", secretRequest{
-			Name: name, content: contentOf(value, text), Token: string(uuid.NewUUID()), Description: options.Description, KMSKeyID: options.KMSKeyID, Tags: missing,
+			Name: name, content: contentOf(value, text), Token: string(uuid.NewUUID()),
+			Description: options.description(), KMSKeyID: options.kmsKey(), Tags: missing,
 		})
 	case about.DeletedDate != 0:
 		// Its name stays taken for up to 30 days.
@@ -201,7 +184,7 @@ func (m *manager) Write(ctx context.Context, item provider.Item) error {
 
 func (m *manager) Remove(ctx context.Context, item provider.Item) error {
 	name := m.Prefix + item.Key
-	_, stored, err := m.pushed(ctx, name)
+	about, stored, err := m.pushed(ctx, name)
 	if errors.Is(err, provider.ErrNotManaged) {
 		return nil
 	} else if err != nil || stored.value() == nil {
@@ -212,5 +195,22 @@ func (m *manager) Remove(ctx context.Context, item provider.Item) error {
 	} else if rest != nil {
 		return m.put(ctx, name, contentOf(rest, stored.SecretString != nil))
 	}
-	return do(ctx, m.service, "DeleteSecret", secretRequest{ID: name, Force: m.SecretsManager.Force, RecoveryDays: m.SecretsManager.RecoveryDays})
+	// AWS refuses to delete a secret that has replicas.
+	if len(about.ReplicationStatus) > 0 {
+		in := secretRequest{ID: name}
+		for _, replica := range about.ReplicationStatus {
+			in.Replicas = append(in.Replicas, replica.Region)
+		}
+		if err := do(ctx, m.service, "RemoveRegionsFromReplication", in); err != nil {
+			return fmt.Errorf("removing its replicas: %w", err)
+		}
+	}
+	in := secretRequest{ID: name, Force: m.SecretsManager.Force, RecoveryDays: m.SecretsManager.RecoveryDays}
+	return do(ctx, m.service, "DeleteSecret", in)
+}
+
+// Identify leaves out the region, so that a secret and its replica count as one.
+func (m *manager) Identify(ctx context.Context, key string) (string, error) {
+	about, err := m.describe(ctx, m.Prefix+key)
+	return strings.Replace(cmp.Or(about.ARN, about.Name), ":"+m.region+":", "::", 1), err
 }

@@ -3,13 +3,17 @@ package aws
 import (
 	"cmp"
 	"context"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"unicode/utf8"
 
+	sdk "github.com/aws/aws-sdk-go-v2/aws"
+
 	"github.com/pintle-dev/pintle/modules/secrets/internal/jsonedit"
+	"github.com/pintle-dev/pintle/modules/secrets/internal/jsonvalue"
 	"github.com/pintle-dev/pintle/modules/secrets/provider"
 )
 
@@ -39,7 +43,7 @@ type tagRequest struct {
 }
 
 // parameter is zero for one that does not exist, since no value is empty.
-type parameter struct{ Value, Type string }
+type parameter struct{ Value, Type, ARN string }
 
 func parameterError(err error) error {
 	if code := codeOf(err); code == "ParameterNotFound" || code == "InvalidResourceId" {
@@ -64,19 +68,18 @@ func (p *parameters) tags(ctx context.Context, name string) (tags, error) {
 func (p *parameters) Read(ctx context.Context, ref provider.Ref) (provider.Secret, error) {
 	name := p.Prefix + ref.Key
 	if ref.Metadata {
-		have, err := p.tags(ctx, name)
-		return have.asSecret(), err
+		return asMetadata(p.tags(ctx, name))
 	}
 	if ref.Version != "" {
 		name += ":" + ref.Version
 	}
 	stored, err := p.get(ctx, name)
-	return provider.JSON(stored.Value), err
+	return document(stored.Value), err
 }
 
 func (p *parameters) Find(ctx context.Context, q provider.Query) (map[string][]byte, error) {
 	if q.Name == nil {
-		if len(q.Tags) == 0 {
+		if q.Tags == nil {
 			return nil, errors.New("find needs name or tags")
 		}
 		return p.describe(ctx, q)
@@ -113,11 +116,11 @@ func (p *parameters) describe(ctx context.Context, q provider.Query) (map[string
 }
 
 type parameterOptions struct {
-	Type        string            `json:"secretType"`
-	Description string            `json:"description"`
-	KMSKeyID    string            `json:"kmsKeyID"`
-	Tags        map[string]string `json:"tags"`
-	Tier        struct {
+	pushOptions
+	Type string `json:"secretType"`
+	// Decoded is nil if the push does not say how a whole Secret is encoded.
+	Decoded *bool `json:"encodeAsDecoded"`
+	Tier    struct {
 		Type     string          `json:"type"`
 		Policies json.RawMessage `json:"policies"`
 	} `json:"tier"`
@@ -134,10 +137,10 @@ func parseParameterOptions(raw json.RawMessage) (o parameterOptions, err error) 
 func (o parameterOptions) request(name string, value []byte, before parameter) parameterRequest {
 	in := parameterRequest{
 		Name: name, Value: string(value), Type: cmp.Or(o.Type, before.Type, "String"), Overwrite: before != parameter{},
-		Description: o.Description, Tier: o.Tier.Type, Policies: string(o.Tier.Policies),
+		Description: o.description(), Tier: o.Tier.Type, Policies: string(o.Tier.Policies),
 	}
 	if in.Type == "SecureString" {
-		in.KeyID = o.KMSKeyID
+		in.KeyID = o.kmsKey()
 	}
 	return in
 }
@@ -165,6 +168,50 @@ func explainSize(value []byte, err error) error {
 	return err
 }
 
+// WritesWholeValues says that a push ignores its property, as in External Secrets Operator.
+func (*parameters) WritesWholeValues() {}
+
+// valueOf returns what a push stores. Where the parameter was written in another form, its readers
+// would break, so the push fails until its manifest says what is meant.
+func (o parameterOptions) valueOf(item provider.Item, before string) ([]byte, error) {
+	value := item.Value
+	switch {
+	case item.Whole != nil && !sdk.ToBool(o.Decoded):
+		value = jsonvalue.Unescaped(item.Whole) // Bytes come out in base64.
+		if o.Decoded == nil && string(value) != before && isDecoded(before, item.Whole) {
+			return nil, errors.New("the parameter holds a Secret's values as text, and the default is base64: set encodeAsDecoded to true or false")
+		}
+	case value == nil:
+		return nil, jsonedit.ErrNotText
+	}
+	if hasProperty([]byte(before), item.Property) && !hasProperty(value, item.Property) {
+		return nil, errors.New("the parameter is JSON with this property, but a push replaces all of a parameter: " +
+			"take the property out, and make any JSON in a template")
+	}
+	return value, nil
+}
+
+func hasProperty(value []byte, property string) bool {
+	_, err := provider.JSON(value).Value(property)
+	return property != "" && err == nil && json.Valid(value)
+}
+
+// isDecoded reports whether a parameter has keys of the Secret, with values that are not in base64.
+func isDecoded(stored string, source map[string][]byte) bool {
+	var members map[string]string
+	if json.Unmarshal([]byte(stored), &members) != nil {
+		return false
+	}
+	for key, text := range members {
+		value, pushed := source[key]
+		_, err := base64.StdEncoding.DecodeString(text)
+		if pushed && text != "" && (err != nil || text == string(value)) {
+			return true
+		}
+	}
+	return false
+}
+
 func (p *parameters) Write(ctx context.Context, item provider.Item) error {
 	options, err := parseParameterOptions(item.Options)
 	if err != nil {
@@ -172,10 +219,13 @@ func (p *parameters) Write(ctx context.Context, item provider.Item) error {
 	}
 	name := p.Prefix + item.Key
 	before, have, err := p.pushed(ctx, name)
+	if item.KeepExisting && before.Value != "" {
+		return provider.ErrExists
+	}
 	if err != nil {
 		return err
 	}
-	value, err := jsonedit.Set([]byte(before.Value), item.Property, item.Value)
+	value, err := options.valueOf(item, before.Value)
 	in, missing := options.request(name, value, before), have.toPush(options.Tags)
 	switch {
 	case err != nil:
@@ -187,7 +237,7 @@ func (p *parameters) Write(ctx context.Context, item provider.Item) error {
 			parameterRequest
 			Tags tags
 		}{in, missing}))
-	case before != parameter{in.Value, in.Type}:
+	case before.Value != in.Value || before.Type != in.Type:
 		err = explainSize(value, do(ctx, p.service, "PutParameter", in))
 	}
 	if err != nil || len(missing) == 0 {
@@ -205,10 +255,15 @@ func (p *parameters) Remove(ctx context.Context, item provider.Item) error {
 		return err
 	}
 	options, _ := parseParameterOptions(item.Options) // an option that is not supported must not keep a value from going
-	if rest := jsonedit.Without([]byte(before.Value), item.Property); rest == nil {
-		return do(ctx, p.service, "DeleteParameter", parameterRequest{Name: name})
-	} else if string(rest) != before.Value {
+	// The other properties of a parameter may be those of other pushes, so they stay.
+	if rest := jsonedit.Without([]byte(before.Value), item.Property); rest != nil && string(rest) != before.Value {
 		return do(ctx, p.service, "PutParameter", options.request(name, rest, before))
 	}
-	return nil
+	return do(ctx, p.service, "DeleteParameter", parameterRequest{Name: name})
+}
+
+// Identify returns the same text for a parameter whichever store reaches it.
+func (p *parameters) Identify(ctx context.Context, key string) (string, error) {
+	stored, err := p.get(ctx, p.Prefix+key)
+	return cmp.Or(stored.ARN, p.Prefix+key), err
 }

@@ -3,6 +3,7 @@ package aws
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/pintle-dev/pintle/modules/secrets/internal/guard"
 	"github.com/pintle-dev/pintle/modules/secrets/provider"
@@ -26,6 +27,7 @@ type filter struct {
 }
 
 type listed struct {
+	content
 	Name, Value string
 	Tags        tags
 }
@@ -35,16 +37,22 @@ func search(ctx context.Context, s *service, operation string, in listRequest, v
 	var found guard.Found
 	for {
 		page, err := call[struct {
-			SecretList, Parameters []listed
-			NextToken              string
+			SecretList, SecretValues, Parameters []listed
+			Errors                               []struct{ ErrorCode string }
+			NextToken                            string
 		}](ctx, s, operation, in)
 		if err != nil {
 			return nil, err
 		}
-		if page.SecretList == nil && page.Parameters == nil && page.NextToken == "" {
+		if page.SecretList == nil && page.SecretValues == nil && page.Parameters == nil && page.Errors == nil && page.NextToken == "" {
 			return nil, errMalformed
 		}
-		entries := append(page.SecretList, page.Parameters...)
+		for _, failure := range page.Errors {
+			if !unreadable(failure.ErrorCode) {
+				return nil, guard.Temporary(errors.New("AWS failed to read one of the secrets that match"))
+			}
+		}
+		entries := slices.Concat(page.SecretList, page.SecretValues, page.Parameters)
 		if err := found.Page(len(entries)); err != nil {
 			return nil, err
 		}

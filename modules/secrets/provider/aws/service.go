@@ -18,7 +18,6 @@ import (
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	signer "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
-	"github.com/aws/aws-sdk-go-v2/service/sts"
 
 	"github.com/pintle-dev/pintle/modules/secrets/internal/guard"
 )
@@ -32,23 +31,44 @@ type service struct {
 	credentials      sdk.CredentialsProvider
 	// skew is how far AWS's clock is ahead, once it has refused a signature for that.
 	skew atomic.Int64
+	// rejected says that AWS has refused the credentials since they were last checked.
+	rejected atomic.Bool
 }
 
-// locate takes the domain of the region's partition from the SDK's table for STS.
-func (s *service) locate(ctx context.Context, endpoint string) error {
-	if s.endpoint = endpoint; endpoint != "" {
-		return guard.CheckURL("the endpoint of "+s.name, endpoint)
+// locate sets the endpoint: the configured one, or for "" AWS's own.
+func (s *service) locate(ctx context.Context, env settings, configured string) (err error) {
+	if configured != "" {
+		s.endpoint = configured
+		return guard.CheckURL("the endpoint of "+s.name, configured)
 	}
-	found, err := sts.NewDefaultEndpointResolverV2().ResolveEndpoint(ctx, sts.EndpointParameters{Region: &s.region})
-	s.endpoint = "https://" + s.name + strings.TrimPrefix(found.URI.Host, "sts")
+	s.endpoint, err = env.standard(ctx, s.name, s.region)
 	return err
 }
 
+// Check calls the service only if that has refused the credentials, as it does keys that have expired.
 func (s *service) Check(ctx context.Context) error {
 	if _, err := s.credentials.Retrieve(ctx); err != nil {
 		return noCredentials(err)
 	}
-	return nil
+	if !s.rejected.Load() {
+		return nil
+	}
+	const anyName = "pintle-store-check"
+	var err error
+	if s.name == "ssm" {
+		err = do(ctx, s, "GetParameter", parameterRequest{Name: anyName})
+	} else {
+		err = do(ctx, s, "DescribeSecret", secretRequest{ID: anyName})
+	}
+	if code := codeOf(err); err == nil || code != "" && !rejectsCredentials(code) {
+		s.rejected.Store(false)
+		return nil
+	}
+	return err
+}
+
+func rejectsCredentials(code string) bool {
+	return slices.Contains([]string{"ExpiredTokenException", "UnrecognizedClientException", "InvalidSignatureException", "InvalidClientTokenId"}, code)
 }
 
 var (
@@ -92,6 +112,9 @@ func (s *service) refusalOf(reply *http.Response, body []byte, signed time.Time)
 	_, throttled := retry.DefaultThrottleErrorCodes[code]
 	if _, passing := retry.DefaultRetryableErrorCodes[code]; passing || throttled || code == "TooManyUpdates" || s.correctsClock(code, reply, signed) {
 		return guard.Temporary(refusal{code: code})
+	}
+	if rejectsCredentials(code) {
+		s.rejected.Store(true)
 	}
 	return refusal{code, fields.Message}
 }

@@ -53,7 +53,7 @@ func TestFailuresAreToldApart(t *testing.T) {
 		{ofManager, 400, `{"__type":"AccessDeniedException","Message":"marker"}`, "AWS answered AccessDeniedException", 1},
 		{ofManager, 400, `{"__type":"InvalidSignatureException"}`, "AWS answered InvalidSignatureException", 1},
 		{ofManager, 400, `{"__type":"ResourceNotFoundException"}`, "does not exist", 1},
-		{ofManager, 400, `{"__type":"InvalidRequestException","Message":"It was marked for deletion."}`, "does not exist", 1},
+		{ofManager, 400, `{"__type":"InvalidRequestException","Message":"It was marked for deletion."}`, "scheduled for deletion", 1},
 		{ofManager, 404, "<html>marker", "answered 404", 1},
 		{ofManager, 200, `{"SecretString":"marker`, "not one of AWS's", 1},
 		{ofManager, 200, "{}", "not one of AWS's", 1},
@@ -110,7 +110,7 @@ func TestAFindIsWholeOrFails(t *testing.T) {
 func TestATagThatNoFilterTakesIsStillFound(t *testing.T) {
 	client := against(t, ofManager, func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
-		if strings.HasSuffix(r.Header.Get("X-Amz-Target"), "ListSecrets") && string(body) != `{"MaxResults":100,"Filters":[{"Key":"tag-key","Values":["env"]}]}` {
+		if strings.HasSuffix(r.Header.Get("X-Amz-Target"), "ListSecrets") && string(body) != `{"MaxResults":100,"Filters":[{"Key":"tag-key","Values":["env"]},{"Key":"tag-value","Values":["x"]}]}` {
 			t.Errorf("sent %s", body)
 		}
 		fmt.Fprint(w, `{"SecretString":"v","SecretList":[
@@ -156,16 +156,6 @@ func TestTheHostIsSentAsItIsSigned(t *testing.T) {
 		m.endpoint = endpoint
 		if got, err := m.get(t.Context(), "k", ""); string(got.value()) != want {
 			t.Errorf("%s: got %q, %v", endpoint, got.value(), err)
-		}
-	}
-}
-
-// It only works the addresses out, and calls none.
-func TestEndpointsFollowThePartition(t *testing.T) {
-	for region, domain := range map[string]string{"us-east-1": "amazonaws.com", "us-gov-west-1": "amazonaws.com", "cn-north-1": "amazonaws.com.cn"} {
-		s := &service{name: "ssm", region: region}
-		if err := s.locate(t.Context(), ""); err != nil || s.endpoint != "https://ssm."+region+"."+domain {
-			t.Errorf("got %s, %v", s.endpoint, err)
 		}
 	}
 }

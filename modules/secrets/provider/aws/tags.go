@@ -1,10 +1,15 @@
 package aws
 
 import (
+	"cmp"
 	"encoding/json"
+	"errors"
 	"maps"
 	"slices"
+	"strings"
 
+	"github.com/pintle-dev/pintle/modules/secrets/internal/guard"
+	"github.com/pintle-dev/pintle/modules/secrets/internal/jsonvalue"
 	"github.com/pintle-dev/pintle/modules/secrets/provider"
 )
 
@@ -41,4 +46,42 @@ func (have tags) asSecret() provider.JSON {
 	}
 	encoded, _ := json.Marshal(all) // strings always encode
 	return encoded
+}
+
+// defaultDescription is what External Secrets Operator gives a secret whose push names none.
+const defaultDescription = "secret '" + markKey + ":" + markValue + "'"
+
+// pushOptions are those that both services take. External Secrets Operator documents one spelling of the key for each.
+type pushOptions struct {
+	Description string            `json:"description"`
+	Tags        map[string]string `json:"tags"`
+	KeyID       string            `json:"kmsKeyID"`
+	KeyIDLower  string            `json:"kmsKeyId"`
+}
+
+func (o pushOptions) description() string { return cmp.Or(o.Description, defaultDescription) }
+
+func (o pushOptions) kmsKey() string { return cmp.Or(o.KeyID, o.KeyIDLower) }
+
+// document is a secret's value. A property with dots is tried as a name first, and then as a path.
+type document []byte
+
+func (d document) Value(property string) ([]byte, error) {
+	return jsonvalue.PathFirst(d, strings.ReplaceAll(property, ".", `\.`), property)
+}
+
+func (d document) Map(property string) (map[string][]byte, error) {
+	value, err := d.Value(property)
+	if err != nil {
+		return nil, err
+	}
+	return provider.JSON(value).Map("")
+}
+
+// asMetadata keeps a missing secret from counting as one when its tags are read.
+func asMetadata(have tags, err error) (provider.Secret, error) {
+	if errors.Is(err, provider.ErrNotFound) {
+		return nil, guard.ErrNoMetadata
+	}
+	return document(have.asSecret()), err
 }

@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/pintle-dev/pintle/modules/secrets/internal/jsonedit"
+	"github.com/pintle-dev/pintle/modules/secrets/internal/jsonvalue"
 	"github.com/pintle-dev/pintle/modules/secrets/provider"
 )
 
@@ -88,11 +89,19 @@ func (c *client) Read(_ context.Context, ref provider.Ref) (provider.Secret, err
 type secret struct{ provider.JSON }
 
 func (s secret) Value(property string) ([]byte, error) {
-	value, err := s.JSON.Value(property)
+	value, err := jsonvalue.PathFirst(s.JSON, property, property)
 	if errors.Is(err, provider.ErrNoProperty) {
 		err = fmt.Errorf("%w: %w", provider.ErrNotFound, err)
 	}
 	return value, err
+}
+
+func (s secret) Map(property string) (map[string][]byte, error) {
+	value, err := s.Value(property)
+	if err != nil {
+		return nil, err
+	}
+	return provider.JSON(value).Map("")
 }
 
 func (c *client) Find(_ context.Context, q provider.Query) (map[string][]byte, error) {
@@ -115,6 +124,9 @@ func (c *client) Write(_ context.Context, item provider.Item) error {
 	defer c.mu.Unlock()
 	ref := provider.Ref{Key: item.Key}
 	current, exists := c.values[ref]
+	if exists && item.KeepExisting {
+		return provider.ErrExists
+	}
 	if exists && !c.pushed[item.Key] {
 		return provider.ErrNotManaged
 	}
@@ -140,4 +152,9 @@ func (c *client) Remove(_ context.Context, item provider.Item) error {
 	delete(c.values, ref)
 	delete(c.pushed, key)
 	return nil
+}
+
+// Identify tells the stores apart, since none shares its values.
+func (c *client) Identify(_ context.Context, key string) (string, error) {
+	return fmt.Sprintf("%p %s", c, key), nil
 }

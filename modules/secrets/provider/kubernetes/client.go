@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -77,11 +79,43 @@ func (c *client) get(ctx context.Context, name string) (*corev1.Secret, error) {
 	return &s, nil
 }
 
-// Check proves the identity only, since its rights may be confined to some names.
+// Check reads the identity's rules first, since its right to get Secrets may be confined to some names.
+// Not every authorizer lists its rules, so it then asks.
 func (c *client) Check(ctx context.Context) error {
-	review := fmt.Appendf(nil, `{"apiVersion":"authorization.k8s.io/v1","kind":"SelfSubjectRulesReview","spec":{"namespace":%q}}`, c.namespace)
-	_, err := c.call(ctx, http.MethodPost, "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews", review)
+	rules, err := c.review(ctx, "SelfSubjectRulesReview", fmt.Sprintf(`{"namespace":%q}`, c.namespace))
+	if err != nil {
+		return err
+	}
+	covers := func(names []string, name string) bool {
+		return slices.Contains(names, name) || slices.Contains(names, "*")
+	}
+	for _, rule := range rules.ResourceRules {
+		if covers(rule.APIGroups, "") && covers(rule.Resources, "secrets") && covers(rule.Verbs, "get") {
+			return nil
+		}
+	}
+	question := fmt.Sprintf(`{"resourceAttributes":{"namespace":%q,"resource":"secrets","verb":"get"}}`, c.namespace)
+	access, err := c.review(ctx, "SelfSubjectAccessReview", question)
+	if err == nil && !access.Allowed {
+		return fmt.Errorf("the identity may not get Secrets in the namespace %s", c.namespace)
+	}
 	return err
+}
+
+// reviewStatus has the fields of both kinds of review.
+type reviewStatus struct {
+	Allowed       bool
+	ResourceRules []struct{ APIGroups, Resources, Verbs []string }
+}
+
+func (c *client) review(ctx context.Context, kind, spec string) (reviewStatus, error) {
+	question := fmt.Appendf(nil, `{"apiVersion":"authorization.k8s.io/v1","kind":%q,"spec":%s}`, kind, spec)
+	body, err := c.call(ctx, http.MethodPost, "/apis/authorization.k8s.io/v1/"+strings.ToLower(kind)+"s", question)
+	var answer struct{ Status reviewStatus }
+	if err == nil && json.Unmarshal(body, &answer) != nil {
+		err = errMalformed
+	}
+	return answer.Status, err
 }
 
 func (c *client) Read(ctx context.Context, ref provider.Ref) (provider.Secret, error) {
@@ -92,15 +126,14 @@ func (c *client) Read(ctx context.Context, ref provider.Ref) (provider.Secret, e
 	case err != nil:
 		return nil, err
 	case ref.Metadata:
-		encoded, err := json.Marshal(map[string]map[string]string{"labels": s.Labels, "annotations": s.Annotations})
-		return provider.JSON(encoded), err
+		return metadata{"labels": s.Labels, "annotations": s.Annotations}, nil
 	}
 	return secret(s.Data), nil
 }
 
 func (c *client) Find(ctx context.Context, q provider.Query) (map[string][]byte, error) {
 	selector, err := labels.ValidatedSelectorFromSet(q.Tags)
-	if err != nil || q.Name == nil && len(q.Tags) == 0 {
+	if err != nil || q.Name == nil && q.Tags == nil {
 		return nil, errors.New("find needs a name, or tags that are valid labels")
 	}
 	var found guard.Found
@@ -120,7 +153,7 @@ func (c *client) Find(ctx context.Context, q provider.Query) (map[string][]byte,
 		}
 		err = found.Page(len(page.Items))
 		for _, s := range page.Items {
-			if err == nil && (len(q.Tags) > 0 || q.Name.MatchString(s.Name)) {
+			if err == nil && (q.Tags != nil || q.Name.MatchString(s.Name)) {
 				err = found.Add(s.Name, secret(s.Data).whole())
 			}
 		}

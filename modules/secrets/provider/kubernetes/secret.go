@@ -1,14 +1,12 @@
 package kubernetes
 
 import (
-	"bytes"
-	"encoding/base64"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
-	"unicode/utf8"
 
+	"github.com/pintle-dev/pintle/modules/secrets/internal/jsonvalue"
+	"github.com/pintle-dev/pintle/modules/secrets/internal/render"
 	"github.com/pintle-dev/pintle/modules/secrets/provider"
 )
 
@@ -22,21 +20,10 @@ func (absent) Map(string) (map[string][]byte, error) { return nil, provider.ErrN
 
 type secret map[string][]byte
 
-// whole puts a value that is not text in base64.
-func (s secret) whole() []byte {
-	texts := make(map[string]string, len(s))
-	for key, value := range s {
-		if texts[key] = string(value); !utf8.Valid(value) {
-			texts[key] = base64.StdEncoding.EncodeToString(value)
-		}
-	}
-	var out bytes.Buffer
-	encoder := json.NewEncoder(&out)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(texts) // strings always encode
-	return bytes.TrimSpace(out.Bytes())
-}
+// whole turns bytes that are not text into U+FFFD, as External Secrets Operator does.
+func (s secret) whole() []byte { return jsonvalue.Unescaped(render.Strings(s)) }
 
+// Value takes a key, or a key and a path in its JSON. The shortest key that fits comes first.
 func (s secret) Value(property string) ([]byte, error) {
 	if property == "" {
 		return s.whole(), nil
@@ -44,9 +31,14 @@ func (s secret) Value(property string) ([]byte, error) {
 	if value, found := s[property]; found {
 		return value, nil
 	}
-	for end := strings.LastIndex(property, "."); end > 0; end = strings.LastIndex(property[:end], ".") {
-		if value, found := s[property[:end]]; found {
-			return provider.JSON(value).Value(property[end+1:])
+	for end, letter := range property {
+		document, found := s[property[:end]]
+		path := strings.TrimPrefix(property[end:], ".")
+		if letter != '.' || !found || path == "" {
+			continue
+		}
+		if value, err := jsonvalue.PathFirst(document, path, path); !errors.Is(err, provider.ErrNoProperty) {
+			return value, err
 		}
 	}
 	return nil, fmt.Errorf("%w: %q", provider.ErrNoProperty, property)
@@ -58,18 +50,38 @@ func (s secret) Map(property string) (map[string][]byte, error) {
 		return s, nil
 	}
 	value, err := s.Value(property)
-	if err != nil {
+	if err != nil || string(value) == "null" {
 		return nil, err
 	}
-	var members map[string]json.RawMessage
-	if json.Unmarshal(value, &members) != nil {
-		return nil, errors.New("the value is not a JSON object")
+	members, err := jsonvalue.Object(value)
+	values := make(map[string][]byte, len(members))
+	for name, member := range members {
+		values[name] = jsonvalue.Unescaped(member)
 	}
-	values := map[string][]byte{}
-	for name, raw := range members {
-		var compact bytes.Buffer
-		_ = json.Compact(&compact, raw) // it was just parsed
-		values[name] = compact.Bytes()
-	}
-	return values, nil
+	return values, err
 }
+
+// metadata has a Secret's "labels" and "annotations".
+type metadata map[string]map[string]string
+
+func (m metadata) asSecret() secret {
+	return secret{"labels": jsonvalue.Unescaped(m["labels"]), "annotations": jsonvalue.Unescaped(m["annotations"])}
+}
+
+// Value takes "labels", "labels.NAME", or that and a path in the value's JSON.
+func (m metadata) Value(property string) ([]byte, error) {
+	if property == "" {
+		return jsonvalue.Unescaped(m), nil
+	}
+	part, name, _ := strings.Cut(property, ".")
+	named := secret{}
+	for key, value := range m[part] {
+		named[key] = []byte(value)
+	}
+	if value, err := named.Value(name); err == nil && name != "" {
+		return value, nil
+	}
+	return m.asSecret().Value(property)
+}
+
+func (m metadata) Map(property string) (map[string][]byte, error) { return m.asSecret().Map(property) }

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/pintle-dev/pintle/modules/secrets/internal/guard"
 	"github.com/pintle-dev/pintle/modules/secrets/provider"
 )
 
@@ -91,7 +92,7 @@ func (c checker) expect(t *testing.T, key string, want map[string]string) {
 	}
 	got = maps.Clone(got)
 	delete(got, c.Mark)
-	if want == nil && !errors.Is(err, provider.ErrNotFound) {
+	if want == nil && !errors.Is(err, provider.ErrNotFound) && !errors.Is(err, guard.ErrRecoverable) {
 		t.Errorf("%s: got %v, want ErrNotFound", key, err)
 	} else if want != nil && (err != nil || !maps.EqualFunc(got, want, func(a []byte, b string) bool { return string(a) == b })) {
 		t.Errorf("%s: got %q, %v; want %q", key, got, err, want)
@@ -133,6 +134,10 @@ func (c checker) write(t *testing.T, w provider.Writer) {
 		}
 	}
 	key := c.Prefix + "pushed"
+	if _, whole := w.(interface{ WritesWholeValues() }); whole {
+		c.writeWhole(t, w, must)
+		return
+	}
 	for _, pair := range [][2]string{{"a", "0"}, {"b", "2"}, {"a", "1"}, {"a", "1"}} {
 		must(w.Write(t.Context(), provider.Item{Key: key, Property: pair[0], Value: []byte(pair[1])}))
 	}
@@ -148,6 +153,25 @@ func (c checker) write(t *testing.T, w provider.Writer) {
 
 	must(w.Write(t.Context(), provider.Item{Key: c.Prefix + "whole", Value: []byte(`{"k":"v"}`), Whole: map[string][]byte{"k": []byte("v")}}))
 	c.expect(t, "whole", map[string]string{"k": "v"})
+	c.leaveOthers(t, w, must)
+}
+
+// writeWhole is for a store that has no properties.
+func (c checker) writeWhole(t *testing.T, w provider.Writer, must func(error)) {
+	item := provider.Item{Key: c.Prefix + "pushed", Property: "ignored"}
+	for _, value := range []string{"0", "1", "1"} {
+		item.Value = []byte(`{"a":"` + value + `"}`)
+		must(w.Write(t.Context(), item))
+		c.expect(t, "pushed", map[string]string{"a": value})
+	}
+	for range 2 {
+		must(w.Remove(t.Context(), item))
+		c.expect(t, "pushed", nil)
+	}
+	c.leaveOthers(t, w, must)
+}
+
+func (c checker) leaveOthers(t *testing.T, w provider.Writer, must func(error)) {
 	if !c.OverwritesAny {
 		if err := w.Write(t.Context(), provider.Item{Key: c.Prefix + "db", Property: "user", Value: []byte("x")}); !errors.Is(err, provider.ErrNotManaged) {
 			t.Errorf("overwriting a secret that was not pushed: got %v", err)

@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/pintle-dev/pintle/modules/secrets/internal/guard"
@@ -20,6 +22,13 @@ type client struct {
 	http  *http.Client
 	login *login // nil with a fixed token, or none
 	fixed string
+
+	// fixedUntil is when the fixed token ends, in Unix nanoseconds, or 0 if that is not known.
+	fixedUntil atomic.Int64
+	// mounts has the time at which each mount was found to be KV 2.
+	mounts sync.Map
+	// unmarked has the digest of the data for each key that is being created and has no mark yet.
+	unmarked sync.Map
 }
 
 type reply struct {
@@ -40,6 +49,7 @@ type request struct {
 
 var (
 	errDenied    = guard.StatusError(http.StatusForbidden)
+	errLogin     = errors.New("logging in")
 	errMalformed = errors.New("the reply is not one of Vault's")
 	lookupSelf   = request{method: http.MethodGet, path: "auth/token/lookup-self"}
 )
@@ -87,12 +97,28 @@ func (c *client) send(ctx context.Context, namespace, token string, r request) (
 	case status == http.StatusBadRequest && strings.Contains(strings.Join(parsed.Errors, " "), "check-and-set parameter did not match"):
 		return nil, guard.Temporary(errors.New("something else wrote the secret meanwhile"))
 	case status != http.StatusNotFound:
-		return nil, guard.StatusError(status)
+		return nil, refusalOf(status, parsed.Errors)
 	case wellFormed && len(parsed.Errors)+len(parsed.Warnings) == 0 && (parsed.Errors != nil || parsed.Data != nil):
 		return nil, provider.ErrNotFound
 	}
 	// A missing mount and a proxy answer 404 too, and must not cause a deletion.
 	return nil, fmt.Errorf("%w, and not for a missing secret: check the mount's path and version", guard.StatusError(http.StatusNotFound))
+}
+
+// causes are phrases of Vault's errors. Only these are shown, since the rest of a reply can quote a value.
+var causes = []string{
+	"invalid token", "token expired", "permission denied", "missing client token", "invalid role or secret ID", "invalid role",
+	"service account name not authorized", "namespace not authorized", "invalid audience", "token is expired", "no data provided",
+}
+
+func refusalOf(status int, messages []string) error {
+	text := strings.Join(messages, " ")
+	for _, cause := range causes {
+		if strings.Contains(text, cause) {
+			return fmt.Errorf("%w: %s", guard.StatusError(status), cause)
+		}
+	}
+	return guard.StatusError(status)
 }
 
 func (c *client) authNamespace() string {
@@ -148,8 +174,46 @@ func (c *client) Check(ctx context.Context) error {
 	if err != nil || t.value == "" || !t.issued.Before(began) {
 		return err
 	}
-	if _, err = c.call(ctx, lookupSelf); c.login != nil && errors.Is(err, errDenied) {
-		return nil // the login works, and its policy does not allow the question
+	if c.login != nil {
+		_, err = c.call(ctx, lookupSelf)
+		if errors.Is(err, errDenied) && !errors.Is(err, errLogin) {
+			return nil // The login works, and its policy does not allow the question.
+		}
+		return err
+	}
+	life, err := c.fixedTokenLife(ctx)
+	if errors.Is(err, errDenied) {
+		return fmt.Errorf("the token has expired, is revoked, or may not look itself up: %w", err)
+	}
+	if life > 0 {
+		c.fixedUntil.Store(time.Now().Add(life).UnixNano())
 	}
 	return err
+}
+
+// Expiry returns when the last check found that the store's token ends, or the zero time.
+func (c *client) Expiry() time.Time {
+	if until := c.fixedUntil.Load(); until != 0 {
+		return time.Unix(0, until)
+	}
+	return time.Time{}
+}
+
+// fixedTokenLife is 0 if the token does not expire.
+func (c *client) fixedTokenLife(ctx context.Context) (time.Duration, error) {
+	answer, err := c.call(ctx, lookupSelf)
+	if err != nil {
+		return 0, err
+	}
+	var self struct {
+		TTL    int64   `json:"ttl"`
+		Expiry *string `json:"expire_time"`
+	}
+	if json.Unmarshal(answer.Data, &self) != nil {
+		return 0, errMalformed
+	}
+	if self.Expiry != nil {
+		self.TTL = max(self.TTL, 1) // Vault rounds the last second down.
+	}
+	return time.Duration(self.TTL) * time.Second, nil
 }

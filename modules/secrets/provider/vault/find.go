@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
 	"net/url"
 	"strings"
@@ -12,10 +13,14 @@ import (
 	"github.com/pintle-dev/pintle/modules/secrets/provider"
 )
 
+// list fails if the folder does not exist. One below it may have been emptied since it was listed.
 func (c *client) list(ctx context.Context, folder string, found *guard.Found) (keys []string, err error) {
 	for folders := []string{folder}; len(folders) > 0; folders = folders[1:] {
-		answer, err := c.call(ctx, request{method: http.MethodGet, path: c.pathOf("metadata", folders[0]), query: url.Values{"list": {"true"}}})
-		if errors.Is(err, provider.ErrNotFound) {
+		r := request{method: http.MethodGet, path: c.pathOf("metadata", folders[0]), query: url.Values{"list": {"true"}}}
+		answer, err := c.callKV(ctx, r)
+		if errors.Is(err, provider.ErrNotFound) && folders[0] == folder {
+			return nil, fmt.Errorf("listing the folder %q: %w", folder, err)
+		} else if errors.Is(err, provider.ErrNotFound) {
 			continue
 		} else if err != nil {
 			return nil, err
@@ -39,8 +44,9 @@ func (c *client) list(ctx context.Context, folder string, found *guard.Found) (k
 }
 
 func (c *client) Find(ctx context.Context, q provider.Query) (map[string][]byte, error) {
+	// A path that ends in a slash gets a second one, as in External Secrets Operator. It shows in the names.
 	folder := q.Path
-	if folder != "" && !strings.HasSuffix(folder, "/") {
+	if folder != "" || q.EmptyPath {
 		folder += "/"
 	}
 	var found guard.Found
@@ -67,11 +73,12 @@ func (c *client) matches(ctx context.Context, q provider.Query, key string) (boo
 	if q.Name != nil || len(q.Tags) == 0 {
 		return q.Name == nil || q.Name.MatchString(key), nil
 	}
-	m, err := c.metadata(ctx, key)
+	m, err := c.metadata(ctx, c.pathOf("metadata", key))
+	fields := m.fields()
 	for name, want := range q.Tags {
-		if have, tagged := m.Custom[name]; !tagged || have != want {
+		if have, tagged := fields[name]; !tagged || have != want {
 			return false, err
 		}
 	}
-	return true, nil
+	return err == nil, err
 }

@@ -1,6 +1,7 @@
 package vault
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -12,28 +13,28 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/pintle-dev/pintle/modules/secrets/internal/guard"
+	"github.com/pintle-dev/pintle/modules/secrets/internal/jsonvalue"
 	"github.com/pintle-dev/pintle/modules/secrets/provider"
 )
 
 type object = map[string]json.RawMessage
 
-func (c *client) versioned() bool { return c.Version != "v1" }
+func (c *config) versioned() bool { return c.Version != "v1" }
 
 // pathOf returns where a key is read. area is "data" or "metadata", and counts only in KV 2.
-func (c *client) pathOf(area, key string) string {
+func (c *config) pathOf(area, key string) string {
 	mount := strings.Trim(c.Path, "/")
-	if mount != "" {
-		if rest, found := strings.CutPrefix(key, mount+"/"); found {
-			if key = rest; c.versioned() {
-				key = strings.TrimPrefix(key, "data/")
-			}
+	if rest, found := strings.CutPrefix(key, c.Path+"/"); found && mount != "" {
+		key = rest
+		if c.versioned() {
+			key = strings.TrimPrefix(key, "data/")
 		}
 	}
 	switch {
 	case !c.versioned():
 		return mount + "/" + key
 	case mount != "":
-		mount = strings.TrimSuffix(mount, "/data")
 	case strings.Contains(key, "/data/"):
 		mount, key, _ = strings.Cut(key, "/data/")
 	default:
@@ -47,7 +48,10 @@ func (c *client) data(ctx context.Context, key, version string) (object, error) 
 	if version != "" {
 		r.query = url.Values{"version": {version}}
 	}
-	answer, err := c.call(ctx, r)
+	answer, err := c.callKV(ctx, r)
+	if errors.Is(err, provider.ErrNotFound) {
+		err = cmp.Or(c.checkSlashes(ctx, key), err)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -75,11 +79,20 @@ type metadata struct {
 	DeleteAfter string            `json:"delete_version_after"`
 }
 
-func (c *client) metadata(ctx context.Context, key string) (m metadata, err error) {
+// fields returns what metadataPolicy Fetch reads, and what the tags of a find are compared with.
+func (m metadata) fields() map[string]string {
+	fields := map[string]string{
+		"created_time": m.Created, "current_version": strconv.FormatInt(m.Version, 10), "delete_version_after": m.DeleteAfter,
+	}
+	maps.Copy(fields, m.Custom)
+	return fields
+}
+
+func (c *client) metadata(ctx context.Context, path string) (m metadata, err error) {
 	if !c.versioned() {
 		return m, errors.New("KV 1 has no metadata or tags")
 	}
-	answer, err := c.call(ctx, request{method: http.MethodGet, path: c.pathOf("metadata", key)})
+	answer, err := c.callKV(ctx, request{method: http.MethodGet, path: path})
 	if err == nil && json.Unmarshal(answer.Data, &m) != nil {
 		err = errMalformed
 	}
@@ -88,13 +101,11 @@ func (c *client) metadata(ctx context.Context, key string) (m metadata, err erro
 
 func (c *client) Read(ctx context.Context, ref provider.Ref) (provider.Secret, error) {
 	if ref.Metadata {
-		m, err := c.metadata(ctx, ref.Key)
-		if err != nil {
-			return nil, err
+		m, err := c.metadata(ctx, c.pathOf("metadata", ref.Key))
+		if errors.Is(err, provider.ErrNotFound) {
+			return nil, guard.ErrNoMetadata
 		}
-		fields := map[string]string{"created_time": m.Created, "current_version": strconv.FormatInt(m.Version, 10), "delete_version_after": m.DeleteAfter}
-		maps.Copy(fields, m.Custom)
-		return secret{encode(fields)}, nil
+		return secret{encode(m.fields())}, err
 	}
 	data, err := c.data(ctx, ref.Key, ref.Version)
 	if err != nil {
@@ -109,7 +120,7 @@ func encode[V json.RawMessage | string | map[string]string](members map[string]V
 	return encoded
 }
 
-// secret differs from plain JSON in how it spells fractions: as External Secrets Operator does.
+// secret differs from plain JSON in how it spells numbers: as External Secrets Operator does.
 type secret struct{ provider.JSON }
 
 func (s secret) Value(property string) ([]byte, error) {
@@ -120,15 +131,10 @@ func (s secret) Value(property string) ([]byte, error) {
 }
 
 func (s secret) Map(property string) (map[string][]byte, error) {
-	values, err := s.JSON.Map(property)
+	value, err := s.Value(property)
 	if err != nil {
 		return nil, err
 	}
-	whole, _ := s.Value(property)
-	for name, member := range gjson.ParseBytes(whole).ForEach {
-		if member.Type == gjson.Number && strings.ContainsAny(member.Raw, ".eE") {
-			values[name.Str] = strconv.AppendFloat(nil, member.Num, 'f', -1, 64)
-		}
-	}
-	return values, nil
+	members, err := jsonvalue.Object(value)
+	return jsonvalue.Members(members), err
 }

@@ -1,16 +1,20 @@
 package vault
 
 import (
-	"bytes"
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"net/http"
-	"reflect"
+	"path"
+	"strings"
+
+	"github.com/tidwall/gjson"
 
 	"github.com/pintle-dev/pintle/modules/secrets/internal/jsonedit"
+	"github.com/pintle-dev/pintle/modules/secrets/internal/jsonvalue"
 	"github.com/pintle-dev/pintle/modules/secrets/provider"
 )
 
@@ -18,101 +22,215 @@ const markField = "custom_metadata"
 
 var mark = map[string]string{"managed-by": "external-secrets"}
 
-// stored is a secret as a push finds it. data is nil if there is none.
+func hasMark(custom map[string]string) bool { return custom["managed-by"] == mark["managed-by"] }
+
+// stored is a secret as a push finds it. data is nil if there is none, or if its latest version is deleted.
 type stored struct {
 	data    object
 	version int64
-	marked  bool
 	custom  map[string]string
+	// marked says that it was pushed from a cluster.
+	marked bool
 }
+
+func (s stored) exists() bool { return s.data != nil || s.version > 0 }
 
 func (c *client) pushed(ctx context.Context, key string) (s stored, err error) {
 	var m metadata
 	// The version is read first, so that a write in between fails the check-and-set.
 	if c.versioned() {
-		if m, err = c.metadata(ctx, key); err != nil && !errors.Is(err, provider.ErrNotFound) {
+		m, err = c.metadata(ctx, c.pathOf("metadata", key))
+		if unlessMissing(err) != nil {
 			return s, err
 		}
 	}
-	if s.data, err = c.data(ctx, key, ""); err != nil && !errors.Is(err, provider.ErrNotFound) {
+	s.data, err = c.data(ctx, key, "")
+	if unlessMissing(err) != nil {
 		return s, err
 	}
 	if !c.versioned() {
-		_ = json.Unmarshal(s.data[markField], &m.Custom) // anything else is no mark
+		_ = json.Unmarshal(s.data[markField], &m.Custom) // Anything else is no mark.
 		delete(s.data, markField)
 	}
-	s.version, s.custom, s.marked = m.Version, m.Custom, m.Custom["managed-by"] == mark["managed-by"]
-	if !s.marked && (s.data != nil || s.version > 0) {
-		return s, provider.ErrNotManaged
+	s.version, s.custom, s.marked = m.Version, m.Custom, hasMark(m.Custom)
+	if stray := c.strayMarkPath(key); stray != "" && !s.marked && s.exists() {
+		m, err = c.metadata(ctx, stray)
+		s.marked = hasMark(m.Custom) && m.Version == 0
 	}
-	return s, nil
+	return s, unlessMissing(err)
 }
 
-// same ignores the order of members and the escapes in strings, which Vault does not keep.
-func same(a, b object) bool {
-	parse := func(o object) (value any) {
-		decoder := json.NewDecoder(bytes.NewReader(encode(o)))
-		decoder.UseNumber()
-		_ = decoder.Decode(&value) // it was just encoded
-		return value
-	}
-	return reflect.DeepEqual(parse(a), parse(b))
-}
-
-func (c *client) put(ctx context.Context, key string, before stored, data object) error {
-	if before.data != nil && same(before.data, data) {
+func unlessMissing(err error) error {
+	if errors.Is(err, provider.ErrNotFound) {
 		return nil
 	}
-	if !c.versioned() {
-		data[markField] = encode(mark)
-	} else {
-		if !before.marked {
-			custom := map[string]string{} // Vault replaces all of it
-			maps.Copy(custom, before.custom)
-			maps.Copy(custom, mark)
-			body := encode(map[string]map[string]string{markField: custom})
-			if _, err := c.call(ctx, request{method: http.MethodPost, path: c.pathOf("metadata", key), body: body}); err != nil {
-				return err
-			}
-		}
-		data = object{"data": encode(data), "options": fmt.Appendf(nil, `{"cas":%d}`, before.version)}
-	}
-	_, err := c.call(ctx, request{method: http.MethodPost, path: c.pathOf("data", key), body: encode(data)})
 	return err
 }
 
+// strayMarkPath is where External Secrets Operator keeps the mark of a key that starts with the mount's path, or else "".
+// It takes that prefix off for the data and not for the metadata.
+func (c *client) strayMarkPath(key string) string {
+	if !c.versioned() || c.Path == "" || !strings.HasPrefix(key, c.Path+"/") {
+		return ""
+	}
+	return c.Path + "/metadata/" + key
+}
+
+// digest ignores the order of members and the escapes in strings, which Vault does not keep.
+func digest(data object) [sha256.Size]byte {
+	parsed, _ := jsonvalue.Parse(encode(data))
+	return sha256.Sum256(jsonvalue.Bytes(parsed))
+}
+
+// put writes the data, unless it is there already.
+func (c *client) put(ctx context.Context, key string, before stored, data object) error {
+	if before.data != nil && digest(before.data) == digest(data) {
+		return nil
+	}
+	body := object{"data": encode(data), "options": fmt.Appendf(nil, `{"cas":%d}`, before.version)}
+	if !c.versioned() {
+		body = maps.Clone(data)
+		body[markField] = encode(mark)
+	}
+	_, err := c.call(ctx, request{method: http.MethodPost, path: c.pathOf("data", key), body: encode(body)})
+	return err
+}
+
+// setMark keeps the metadata that is there, since Vault replaces all of it.
+func (c *client) setMark(ctx context.Context, at string, present map[string]string) error {
+	custom := map[string]string{}
+	maps.Copy(custom, present)
+	maps.Copy(custom, mark)
+	body := encode(map[string]map[string]string{markField: custom})
+	_, err := c.call(ctx, request{method: http.MethodPost, path: at, body: body})
+	return err
+}
+
+// markCreated goes on when the push is cancelled, since the next one would refuse a secret that has no mark.
+func (c *client) markCreated(ctx context.Context, key string, present map[string]string) error {
+	ctx = context.WithoutCancel(ctx)
+	if stray := c.strayMarkPath(key); stray != "" {
+		_, err := c.metadata(ctx, stray)
+		if errors.Is(err, provider.ErrNotFound) {
+			err = c.setMark(ctx, stray, nil)
+		}
+		if err != nil && !errors.Is(err, errDenied) {
+			return err
+		}
+	}
+	if err := c.setMark(ctx, c.pathOf("metadata", key), present); err != nil {
+		return fmt.Errorf("marking the new secret: %w", err)
+	}
+	c.unmarked.Delete(key)
+	return nil
+}
+
+// leftUnmarked reports whether this client created the secret, and then failed to mark it.
+func (c *client) leftUnmarked(key string, found stored) bool {
+	sent, attempted := c.unmarked.Load(key)
+	return attempted && found.version == 1 && sent == digest(found.data)
+}
+
+// dataFor returns what a secret is to hold after a push.
+func dataFor(item provider.Item, before object) (object, error) {
+	data := object{}
+	if item.Property == "" {
+		if item.Value == nil {
+			return nil, jsonedit.ErrNotText
+		}
+		members, err := jsonvalue.Object(item.Value)
+		if err != nil {
+			return nil, errors.New("only a JSON object can be stored in Vault: name a property for any other value")
+		}
+		return data, json.Unmarshal(jsonvalue.Bytes(members), &data)
+	}
+	if present, found := before[item.Property]; found && gjson.ParseBytes(present).Type != gjson.String {
+		return nil, errors.New("the property holds something other than a string, and is not overwritten")
+	}
+	text, err := jsonedit.Text(item.Value)
+	maps.Copy(data, before)
+	data[item.Property] = text
+	return data, err
+}
+
+// Write marks a new secret of KV 2 only once its check-and-set has passed. Marking it first would claim one that
+// someone else makes in the same moment.
 func (c *client) Write(ctx context.Context, item provider.Item) error {
 	before, err := c.pushed(ctx, item.Key)
 	if err != nil {
 		return err
 	}
-	data := object{}
-	if item.Property != "" {
-		maps.Copy(data, before.data)
-		if data[item.Property], err = jsonedit.Text(item.Value); err != nil {
-			return err
-		}
-	} else if json.Unmarshal(item.Value, &data) != nil || data == nil {
-		return errors.New("only a JSON object can be stored in Vault: name a property for any other value")
+	_, hasProperty := before.data[item.Property]
+	switch {
+	case !before.marked && c.leftUnmarked(item.Key, before):
+	case item.KeepExisting && before.data != nil && (item.Property == "" || hasProperty):
+		return provider.ErrExists
+	case !before.marked && before.exists():
+		return provider.ErrNotManaged
 	}
-	return c.put(ctx, item.Key, before, data)
-}
-
-func (c *client) Remove(ctx context.Context, item provider.Item) error {
-	key, property := item.Key, item.Property
-	before, err := c.pushed(ctx, key)
-	if errors.Is(err, provider.ErrNotManaged) {
-		return nil
-	} else if err != nil || !before.marked {
+	data, err := dataFor(item, before.data)
+	if err != nil {
 		return err
 	}
-	if property != "" && before.data == nil && before.version > 0 {
-		return nil // the latest version is deleted, and its other properties may yet be brought back
+	if before.marked || !c.versioned() {
+		return c.put(ctx, item.Key, before, data)
+	}
+	if before.exists() {
+		if err := c.markCreated(ctx, item.Key, before.custom); err != nil {
+			return err
+		}
+		return c.put(ctx, item.Key, before, data)
+	}
+	c.unmarked.Store(item.Key, digest(data))
+	if err := c.put(context.WithoutCancel(ctx), item.Key, before, data); err != nil {
+		return err
+	}
+	return c.markCreated(ctx, item.Key, before.custom)
+}
+
+// Remove leaves a secret whose latest version is deleted, since its versions may yet be brought back.
+func (c *client) Remove(ctx context.Context, item provider.Item) error {
+	before, err := c.pushed(ctx, item.Key)
+	if err != nil || !before.marked || before.data == nil {
+		return err
 	}
 	rest := maps.Clone(before.data)
-	if delete(rest, property); property != "" && len(rest) > 0 {
-		return c.put(ctx, key, before, rest)
+	delete(rest, item.Property)
+	if item.Property != "" && len(rest) > 0 {
+		return c.put(ctx, item.Key, before, rest)
 	}
-	_, err = c.call(ctx, request{method: http.MethodDelete, path: c.pathOf("metadata", key)})
-	return err
+	if _, err := c.call(ctx, request{method: http.MethodDelete, path: c.pathOf("metadata", item.Key)}); err != nil {
+		return err
+	}
+	return c.removeStrayMark(ctx, item.Key)
 }
+
+// removeStrayMark keeps the mark from claiming a secret that someone else makes there later.
+func (c *client) removeStrayMark(ctx context.Context, key string) error {
+	stray := c.strayMarkPath(key)
+	if stray == "" {
+		return nil
+	}
+	m, err := c.metadata(ctx, stray)
+	if err == nil && hasMark(m.Custom) && m.Version == 0 {
+		_, err = c.call(ctx, request{method: http.MethodDelete, path: stray})
+	}
+	if errors.Is(err, errDenied) {
+		return nil
+	}
+	return unlessMissing(err)
+}
+
+// Identify returns the same text for a secret whichever store reaches it. The address is no part of it, since one
+// Vault can have many. KV 1 knows nothing of a secret but its path and its content.
+func (c *client) Identify(ctx context.Context, key string) (string, error) {
+	if c.versioned() {
+		m, err := c.metadata(ctx, c.pathOf("metadata", key))
+		return m.Created + " " + path.Base(key), err
+	}
+	data, err := c.data(ctx, key, "")
+	return fmt.Sprintf("%s %x", path.Join("/", c.Namespace, c.pathOf("data", key)), digest(data)), err
+}
+
+// WritesFlatProperties says that a pushed property is a key, dots and all.
+func (*client) WritesFlatProperties() {}

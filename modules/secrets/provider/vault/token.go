@@ -52,7 +52,7 @@ func (c *client) token(ctx context.Context, suits func(token) bool) (token, erro
 			c.replaceToken(ctx)
 		}
 		if l.failure != nil && (!l.current.valid() || l.current.uses > 0 || !errors.Is(l.failure, provider.ErrTemporary)) {
-			return token{}, fmt.Errorf("logging in at auth/%s: %w", l.mount, l.failure)
+			return token{}, fmt.Errorf("%w at auth/%s: %w", errLogin, l.mount, l.failure)
 		}
 	}
 	l.current.used++

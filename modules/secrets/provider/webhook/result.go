@@ -1,7 +1,6 @@
 package webhook
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"strconv"
@@ -9,6 +8,7 @@ import (
 
 	"github.com/theory/jsonpath"
 
+	"github.com/pintle-dev/pintle/modules/secrets/internal/jsonvalue"
 	"github.com/pintle-dev/pintle/modules/secrets/provider"
 )
 
@@ -30,9 +30,8 @@ func pick(body []byte, text string) (provider.Secret, error) {
 	if err != nil {
 		return nil, err
 	}
-	var document any
-	decoder := json.NewDecoder(bytes.NewReader(body))
-	if decoder.UseNumber(); !json.Valid(body) || decoder.Decode(&document) != nil {
+	document, valid := jsonvalue.Parse(body)
+	if !valid {
 		return nil, errors.New("the reply is not JSON, as result.jsonPath needs")
 	}
 	for document = []any(path.Select(document)); ; {
@@ -41,19 +40,15 @@ func pick(body []byte, text string) (provider.Secret, error) {
 			return result(nil), nil
 		case string:
 			return result(value), nil
-		case json.Number:
-			if fraction, err := value.Float64(); err == nil && strings.ContainsAny(value.String(), ".eE") {
-				return result(strconv.FormatFloat(fraction, 'f', 0, 64)), nil
-			}
-			return result(value), nil
+		case float64:
+			return result(strconv.FormatFloat(value, 'f', 0, 64)), nil
 		case []any:
 			if len(value) == 0 {
 				return nil, errors.New("result.jsonPath matches nothing in the reply, or an empty list")
 			}
 			document = value[0]
 		default:
-			encoded, err := json.Marshal(value)
-			return result(encoded), err
+			return result(jsonvalue.Bytes(value)), nil
 		}
 	}
 }
@@ -61,5 +56,14 @@ func pick(body []byte, text string) (provider.Secret, error) {
 // result ignores the property, which was part of the request.
 type result []byte
 
-func (r result) Value(string) ([]byte, error)          { return r, nil }
-func (r result) Map(string) (map[string][]byte, error) { return provider.JSON(r).Map("") }
+func (r result) Value(string) ([]byte, error) { return r, nil }
+
+// Map also takes an object that the reply has put in a JSON string.
+func (r result) Map(string) (map[string][]byte, error) {
+	var quoted string
+	if json.Unmarshal(r, &quoted) == nil {
+		r = result(quoted)
+	}
+	members, err := jsonvalue.Object(r)
+	return jsonvalue.Members(members), err
+}

@@ -28,3 +28,11 @@ func TestPick(t *testing.T) {
 		}
 	}
 }
+
+func TestMembersAreSpelledAsInESO(t *testing.T) {
+	for _, body := range []string{`{"f":1.50,"o":{"z":1, "a":"&"}}`, `"{\"f\":1.50,\"o\":{\"z\":1,\"a\":\"&\"}}"`} {
+		if got, err := result(body).Map(""); fmt.Sprintf("%s", got) != `map[f:1.5 o:{"a":"\u0026","z":1}]` {
+			t.Errorf("%s: got %s, %v", body, got, err)
+		}
+	}
+}
