@@ -56,6 +56,8 @@ func TestAWS(t *testing.T) {
 		})
 	}
 	t.Run("versions, tags and push options", func(t *testing.T) { awsOptions(t, p) })
+	t.Run("parameters are encoded as in ESO", func(t *testing.T) { parameterEncodings(t, p) })
+	t.Run("secrets are pushed and removed as in ESO", func(t *testing.T) { managerPushes(t, p) })
 	t.Run("signatures", func(t *testing.T) { awsSignatures(t, p) })
 }
 

@@ -42,7 +42,7 @@ type commands struct {
 
 func (c *commands) planner() (*plan.Planner, error) {
 	settings, err := c.options.settings()
-	return &plan.Planner{Rules: settings.Rules, Class: settings.Class, Targets: settings.Targets}, err
+	return plan.New(settings.Settings, settings.Targets), err
 }
 
 func (c *commands) oneNamespace() string {
@@ -150,7 +150,8 @@ func forceSync(cmd *cobra.Command, cluster dynamic.Interface, o *api.Object) err
 		UID: o.UID, Annotations: map[string]string{api.ForceSync: time.Now().UTC().Format(time.RFC3339Nano)},
 	}})
 	if err == nil {
-		_, err = cluster.Resource(api.ResourceOf("ExternalSecret")).Namespace(o.Namespace).Patch(cmd.Context(), o.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+		resource := o.GroupVersionKind().GroupVersion().WithResource(api.ResourceOf("ExternalSecret").Resource)
+		_, err = cluster.Resource(resource).Namespace(o.Namespace).Patch(cmd.Context(), o.Name, types.MergePatchType, patch, metav1.PatchOptions{})
 	}
 	return err
 }

@@ -27,7 +27,14 @@ func TestTheCorpusIsAcceptedOrItsUnsupportedPartNamed(t *testing.T) {
 		return os.WriteFile(filepath.Join(stripped, name), tags.ReplaceAll(text, nil), 0o600)
 	}))
 	before := outward.Load()
-	out, _ := command(t, "plan", "-o", "json", stripped)
+	// Each file is judged by itself, since the snippets use the same few names for unrelated stores.
+	files, err := filepath.Glob(filepath.Join(stripped, "*"))
+	must(t, err)
+	var out string
+	for _, file := range files {
+		findings, _ := command(t, "plan", "-o", "json", file)
+		out += findings
+	}
 	if n := outward.Load() - before; n > 0 {
 		t.Errorf("plan tried %d connections or look-ups", n)
 	}

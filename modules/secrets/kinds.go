@@ -14,11 +14,11 @@ func registerKinds(c *pintle.Capability) {
 	}
 	register[api.ExternalSecret](c, "ExternalSecret", crd("es",
 		pintle.Column("StoreType", ".spec.secretStoreRef.kind"), pintle.Column("Store", ".spec.secretStoreRef.name"),
-		pintle.Column("Refresh Interval", ".spec.refreshInterval"), status, isReady, lastSync).AlsoServing("v1beta1"))
-	register[api.SecretStore](c, api.KindStore, crd("ss", status, capabilities, isReady).AlsoServing("v1beta1"))
-	register[api.ClusterSecretStore](c, api.KindClusterStore, crd("css", status, capabilities, isReady).AlsoServing("v1beta1"))
+		pintle.Column("Refresh Interval", ".spec.refreshInterval"), status, isReady, lastSync).AlsoServing(api.OldVersion))
+	register[api.SecretStore](c, api.KindStore, crd("ss", status, capabilities, isReady).AlsoServing(api.OldVersion))
+	register[api.ClusterSecretStore](c, api.KindClusterStore, crd("css", status, capabilities, isReady).AlsoServing(api.OldVersion))
 	register[api.ClusterExternalSecret](c, "ClusterExternalSecret", crd("ces",
-		pintle.Column("Store", ".spec.externalSecretSpec.secretStoreRef.name"), isReady).AlsoServing("v1beta1"))
+		pintle.Column("Store", ".spec.externalSecretSpec.secretStoreRef.name"), isReady).AlsoServing(api.OldVersion))
 	register[api.PushSecret](c, "PushSecret", crd("ps", status, lastSync))
 
 	generator := pintle.FallbackCRD(pintle.Categories("external-secrets", "external-secrets-generators"))

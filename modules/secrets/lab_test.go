@@ -105,6 +105,8 @@ type lab struct {
 	config *rest.Config
 	client dynamic.Interface
 	ns     string
+	// oldCRDs says that the cluster serves v1beta1 and no v1.
+	oldCRDs bool
 }
 
 func newLab(t *testing.T, config *rest.Config, app *running) *lab {
@@ -113,8 +115,16 @@ func newLab(t *testing.T, config *rest.Config, app *running) *lab {
 	return &lab{T: t, app: app, config: config, client: dynamic.NewForConfigOrDie(config), ns: testenv.NamespaceIn(t, config)}
 }
 
-func (l *lab) resource(kind string) dynamic.ResourceInterface {
+func (l *lab) resourceOf(kind string) schema.GroupVersionResource {
 	r := api.ResourceOf(kind)
+	if l.oldCRDs && r.Version == "v1" {
+		r.Version = api.OldVersion
+	}
+	return r
+}
+
+func (l *lab) resource(kind string) dynamic.ResourceInterface {
+	r := l.resourceOf(kind)
 	switch kind {
 	case "Secret", "ConfigMap", "Namespace", "Event", "ServiceAccount":
 		r.Group, r.Version = "", "v1"
@@ -143,7 +153,7 @@ func (l *lab) parse(kind, name, format string, args ...any) *unstructured.Unstru
 	if strings.Contains(kind, "Role") {
 		version = "rbac.authorization.k8s.io/v1"
 	} else if version == "" {
-		version = api.ResourceOf(kind).GroupVersion().String()
+		version = l.resourceOf(kind).GroupVersion().String()
 	}
 	o.SetAPIVersion(version)
 	o.SetKind(kind)

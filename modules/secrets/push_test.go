@@ -52,7 +52,9 @@ func pushPolicies(l *lab) {
 	}
 	l.inVault("a", `{"n":"1"}`)
 	l.inVault("converted", `{"p":"2"}`)
-	l.inVault("generated", `{"size":"10"}`)
+	if got := fieldInVault(l.T, "secret/data/"+l.ns+"/generated", "data.data.[size,@keys]"); got != `["10",["password","size"]]` {
+		l.Errorf("a template adds to the source's keys, and Vault has %s", got)
+	}
 
 	l.apply("Secret", "source", `stringData: {db-a: '{"n":"2"}'}`)
 	l.inVault("a", `{"n":"2"}`)
@@ -63,6 +65,8 @@ func pushPolicies(l *lab) {
 	l.remove("Secret", "source")
 	l.says("PushSecret", "kept", "False SourceDeleted")
 	l.says("PushSecret", "rewritten", "False Errored the Secret source does not exist")
+	l.inVault("once", `{"n":"1"}`)
+	l.remove("PushSecret", "kept")
 	l.inVault("once", "")
 	l.inVault("there", `{"v":"theirs"}`)
 	l.inVault("a", `{"n":"2"}`)
@@ -86,6 +90,7 @@ func pushToACluster(l *lab) {
 			data: [{match: {remoteRef: {remoteKey: %s}}, metadata: {spec: {labels: {given: g}, %s}}}]}`, remote, c[0])
 		waitFor(l, "Secret", remote, func(s *corev1.Secret) bool { return string(s.Data["a"]) == "1" && fmt.Sprint(s.Labels) == c[1] })
 	}
+	wholePushesReplaceTheirOwnKeys(l)
 	l.apply("PushSecret", "held", "spec: {deletionPolicy: Delete, secretStoreRefs: [{name: store}], selector: {secret: {name: source}}, data: [{match: {remoteRef: {remoteKey: left}}}]}")
 	l.says("PushSecret", "held", "True")
 	l.remove("SecretStore", "store")
@@ -93,4 +98,17 @@ func pushToACluster(l *lab) {
 	l.remove("PushSecret", "held")
 	l.gone("PushSecret", "held")
 	l.holds("left", "a", "1")
+}
+
+func wholePushesReplaceTheirOwnKeys(l *lab) {
+	l.apply("Secret", "typed", "type: example.com/own, stringData: {a: '1', b: 'a&b'}")
+	l.apply("Secret", "shared", "stringData: {theirs: t}")
+	l.apply("PushSecret", "typed", `spec: {secretStoreRefs: [{name: store}], selector: {secret: {name: typed}},
+		data: [{match: {remoteRef: {remoteKey: shared}}}, {match: {remoteRef: {remoteKey: bundled, property: all}}}]}`)
+	l.holds("shared", "a", "1", "b", "a&b", "theirs", "t")
+	if s := l.holds("bundled", "all", `{"a":"1","b":"a&b"}`); s.Type != "example.com/own" || s.ManagedFields[0].Manager != "external-secrets" {
+		l.Errorf("got the type %s and %v", s.Type, s.ManagedFields)
+	}
+	l.patch("Secret", "typed", "data: {b: null}")
+	l.holds("shared", "a", "1", "theirs", "t")
 }

@@ -159,16 +159,17 @@ func appRole(t testing.TB, name, settings string) {
 
 // tap stands before Vault, to count calls and to inject faults.
 type tap struct {
-	URL   string
-	mu    sync.Mutex
-	paths []string
-	fault http.HandlerFunc
+	URL     string
+	mu      sync.Mutex
+	paths   []string
+	fault   http.HandlerFunc
+	forward http.Handler
 }
 
 func newTap(t testing.TB) *tap {
 	target, err := url.Parse(vaultURL(t))
 	must(t, err)
-	p, forward := &tap{}, httputil.NewSingleHostReverseProxy(target)
+	p := &tap{forward: httputil.NewSingleHostReverseProxy(target)}
 	listening := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		p.mu.Lock()
 		p.paths = append(p.paths, r.URL.Path)
@@ -177,7 +178,7 @@ func newTap(t testing.TB) *tap {
 		if fault != nil && !strings.Contains(r.URL.Path, "/auth/") {
 			fault(w, r)
 		} else {
-			forward.ServeHTTP(w, r)
+			p.forward.ServeHTTP(w, r)
 		}
 	}))
 	t.Cleanup(listening.Close)

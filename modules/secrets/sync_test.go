@@ -10,12 +10,11 @@ import (
 
 	"github.com/pintle-dev/pintle/internal/testenv"
 	"github.com/pintle-dev/pintle/modules/secrets/internal/api"
-	"github.com/pintle-dev/pintle/pintletest"
 )
 
 // TestOnACluster runs its cases side by side against one app, since that serves the whole cluster.
 func TestOnACluster(t *testing.T) {
-	app := start(t, testenv.Config(t), pintletest.RunAs(withDerivedRights(t)))
+	app := start(t, testenv.Config(t))
 	t.Run("cases", func(t *testing.T) {
 		for name, test := range map[string]func(*lab){
 			"layout and garbage collection":             layoutAndCollection,
@@ -36,6 +35,16 @@ func TestOnACluster(t *testing.T) {
 			"push":                                      push,
 			"push policies":                             pushPolicies,
 			"push to a cluster":                         pushToACluster,
+			"immutable keeps what is there":             immutableKeepsWhatIsThere,
+			"sources never destroy remote values":       sourcesNeverDestroyRemoteValues,
+			"a move keeps the value":                    movesKeepTheValue,
+			"a wrong store deletes nothing":             aWrongStoreDeletesNothing,
+			"only refreshes follow inputs":              onlyRefreshesFollowInputs,
+			"every kind has its metrics":                everyKindHasItsMetrics,
+			"a refused Secret says why":                 aRefusedSecretSaysWhy,
+			"a dead token shows on its store":           aDeadTokenShowsOnItsStore,
+			"hung stores delay no push":                 hungStoresDelayNoPush,
+			"plan foresees what would fail":             planForeseesFailures,
 			"retrySettings":                             retrySettings,
 			"results of dynamic secrets":                dynamicResults,
 			"template sources and precedence":           templateSources,

@@ -2,8 +2,6 @@ package secrets_test
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -12,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"sigs.k8s.io/yaml"
 
 	"github.com/pintle-dev/pintle/internal/cluster"
 	"github.com/pintle-dev/pintle/internal/testenv"
@@ -78,24 +75,11 @@ func TestTakeoverUnderOurCRDs(t *testing.T) {
 }
 
 func TestTakeoverUnderTheUpstreamCRDs(t *testing.T) {
-	files, err := filepath.Glob(filepath.Join(testenv.Corpus(t, "crds/external-secrets"), "*.yaml"))
-	must(t, err)
+	testenv.Corpus(t, "crds/external-secrets")
 	t.Parallel()
 	local := testenv.Fresh(t, cluster.Options{NoControllers: true})
 	l := newLab(t, local.Config, nil)
-	specs := map[string]string{}
-	for _, file := range files {
-		text, err := os.ReadFile(file)
-		must(t, err)
-		crd := &unstructured.Unstructured{}
-		must(t, yaml.Unmarshal(text, crd))
-		crd, err = l.resource("CustomResourceDefinition").Create(t.Context(), crd, metav1.CreateOptions{})
-		must(t, err)
-		specs[crd.GetName()] = toJSON(crd.Object["spec"])
-	}
-	for _, kind := range api.Kinds() {
-		l.eventually(func() error { _, err := l.resource(kind).List(t.Context(), metav1.ListOptions{}); return err })
-	}
+	specs := installUpstreamCRDs(l)
 	takeOver(l, local.Kubeconfig)
 	push(newLab(t, l.config, l.app))
 	for name, spec := range specs {

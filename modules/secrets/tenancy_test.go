@@ -7,9 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
 
 	"github.com/pintle-dev/pintle/internal/decl"
@@ -98,25 +96,6 @@ func TestAdmissionGetsNoRightToSecretsOrTokens(t *testing.T) {
 			t.Errorf("admission may %v %v", g.Rule.Verbs, g.Rule.Resources)
 		}
 	}
-}
-
-// withDerivedRights has what the module declares, and what serving a webhook takes.
-func withDerivedRights(t *testing.T) *rest.Config {
-	grants, namespace := grantsOf(t)
-	rules := []rbacv1.PolicyRule{{APIGroups: []string{"admissionregistration.k8s.io"}, Resources: []string{"*"}, Verbs: []string{"*"}}}
-	for _, g := range grants {
-		if !g.InAppNamespace {
-			rules = append(rules, g.Rule)
-		}
-	}
-	l := newLab(t, testenv.Config(t), nil)
-	l.apply("Namespace", namespace, "")
-	l.ns = namespace
-	const binding = "roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: %s}, subjects: [{kind: ServiceAccount, name: app, namespace: $NS}]"
-	l.apply("ClusterRole", namespace, "rules: %s", toJSON(rules))
-	l.apply("ClusterRoleBinding", namespace, binding, namespace)
-	l.apply("RoleBinding", "own", binding, "cluster-admin")
-	return testenv.As(t, namespace, "app")
 }
 
 func tenantsStayApart(l *lab) {

@@ -193,7 +193,7 @@ type DataFrom struct {
 // Find searches a provider.
 type Find struct {
 	Strategies
-	Path string            `json:"path"`
+	Path *string           `json:"path"`
 	Name *Pattern          `json:"name"`
 	Tags map[string]string `json:"tags"`
 }

@@ -15,6 +15,9 @@ const (
 	GeneratorGroup = "generators.external-secrets.io"
 )
 
+// OldVersion is the only one that the CRDs of External Secrets Operator before 0.16 serve. Its objects have the shape of v1.
+const OldVersion = "v1beta1"
+
 // The kinds of store.
 const (
 	KindStore        = "SecretStore"

@@ -24,7 +24,7 @@ const (
 func (e *external) cause(found inspection) cause {
 	policy, wasMissing := e.spec.Target.CreationPolicy, strings.HasSuffix(e.status.Ready().Reason, string(absent))
 	valid := found.intact && !wasMissing || policy == api.Orphan || policy == api.None || policy == api.Merge && !found.exists && wasMissing
-	repeatable := !e.spec.Once() && !e.spec.Generates()
+	repeatable := due.Follows(e.spec)
 	next := e.nextRefresh(found.refreshBy)
 	switch {
 	case e.status.SyncedResourceVersion == "":
@@ -44,28 +44,9 @@ func (e *external) cause(found inspection) cause {
 	return noCause
 }
 
-// nextRefresh is zero for never. A lease that runs out does not wait for a window.
+// nextRefresh is zero for never.
 func (e *external) nextRefresh(refreshBy time.Time) time.Time {
-	if e.spec.RefreshPolicy != api.Periodic || e.spec.Once() {
-		return time.Time{}
-	}
-	seed := string(e.run.Object.UID)
-	if e.spec.Generates() {
-		seed = "" // a password is never replaced early
-	}
-	next := due.After(e.record.lastSync(e.status.RefreshTime), e.spec.RefreshInterval.Value(), seed)
-	if now := time.Now(); !next.After(now) {
-		if again, blocked := due.Blocked(e.spec.SyncWindows, now); blocked {
-			next = again
-		}
-	}
-	if !refreshBy.IsZero() && refreshBy.Before(next) {
-		next = refreshBy
-		if soonest := e.record.synced.Add(time.Second); next.Before(soonest) {
-			next = soonest
-		}
-	}
-	return next
+	return due.External(e.spec, e.run.Object.UID, e.record.lastSync(e.status.RefreshTime), refreshBy)
 }
 
 func (e *external) schedule(refreshBy time.Time) {

@@ -20,8 +20,11 @@ import (
 )
 
 // fanOut keeps one ExternalSecret in each namespace that a ClusterExternalSecret names.
-func (k *controller) fanOut(ctx context.Context, r *pintle.Run[api.ClusterExternalSecret]) error {
-	o := r.Object
+func (k *controller) fanOut(ctx context.Context, r *pintle.Run[api.ClusterExternalSecret]) (outcome error) {
+	o, start := r.Object, time.Now()
+	defer func() {
+		k.memory.observe(k.memory.of(o.UID), "ClusterExternalSecret", &o.ObjectMeta, &o.Status, attempt{true, start, outcome})
+	}()
 	spec, problems := k.pool.ClusterExternal(o.Spec)
 	if err := problems.Err(); err != nil {
 		o.Status.SetReady(false, "", err.Error())
@@ -38,7 +41,7 @@ func (k *controller) fanOut(ctx context.Context, r *pintle.Run[api.ClusterExtern
 	want := api.ExternalSecret{Spec: spec.Spec, ObjectMeta: metav1.ObjectMeta{
 		Name: cmp.Or(spec.Name, o.Name), Labels: spec.Metadata.Labels, Annotations: map[string]string{},
 		OwnerReferences: []metav1.OwnerReference{{
-			APIVersion: api.Group + "/v1", Kind: "ClusterExternalSecret", Name: o.Name, UID: o.UID, Controller: new(true), BlockOwnerDeletion: new(true),
+			APIVersion: o.APIVersion, Kind: "ClusterExternalSecret", Name: o.Name, UID: o.UID, Controller: new(true), BlockOwnerDeletion: new(true),
 		}},
 	}}
 	maps.Copy(want.Annotations, spec.Metadata.Annotations)
@@ -73,7 +76,8 @@ func (k *controller) fanOut(ctx context.Context, r *pintle.Run[api.ClusterExtern
 	if len(status.FailedNamespaces) > 0 {
 		status.SetReady(false, "", "one or more namespaces failed")
 		r.RequeueAfter(30 * time.Second)
-		return pintle.Wait("NamespacesFailed", "one or more namespaces failed")
+		example := status.FailedNamespaces[0]
+		return pintle.Wait("NamespacesFailed", "one or more namespaces failed, such as %s: %s", example.Namespace, example.Reason)
 	}
 	if status.SetReady(true, "", ""); spec.RefreshTime.Value() > 0 {
 		r.RequeueAfter(max(spec.RefreshTime.Value(), time.Second))

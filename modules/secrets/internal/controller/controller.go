@@ -44,6 +44,9 @@ type controller struct {
 	externals     *pintle.Reader[api.ExternalSecret]
 	editExternals *pintle.Editor[api.ExternalSecret]
 	byController  *pintle.Index[api.ExternalSecret]
+	byRemoteKey   *pintle.Index[api.PushSecret]
+
+	waitingForReads, waitingForPushes, waitingForChecks waiters
 }
 
 // Register declares the controllers. The kinds must be registered.
@@ -63,6 +66,7 @@ func Register(app *pintle.App, c *pintle.Capability, s Settings) error {
 		}
 		return nil
 	})
+	k.byRemoteKey = pintle.Reads[api.PushSecret](c, all).Index(remoteKeysOf)
 	kindOf := func(r pintle.Resource, watched *pintle.Reader[metav1.PartialObjectMetadata]) *targetKind {
 		return &targetKind{
 			name: r.Kind, watched: watched,
@@ -77,18 +81,23 @@ func Register(app *pintle.App, c *pintle.Capability, s Settings) error {
 	}
 	c.Grant(rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"serviceaccounts/token"}, Verbs: []string{"create"}})
 
-	// A push keeps its worker while a store hangs, so there are enough for several.
-	workers, pushers := pintle.Workers(max(16, 2*s.PerStore)), pintle.Workers(4*s.PerStore)
+	// Half of a reconciler's workers may wait for providers.
+	const checks = 2
+	syncs := max(8, s.PerStore)
+	k.waitingForReads, k.waitingForPushes, k.waitingForChecks = make(waiters, syncs), make(waiters, syncs), make(waiters, checks)
+	workers, checkers := pintle.Workers(2*syncs), pintle.Workers(2*checks)
 	pintle.When[api.ExternalSecret](c).Reconcile("external-secret", k.syncExternal, pintle.OwnStatus(), workers)
 	pintle.When[api.ClusterExternalSecret](c).Reconcile("cluster-external-secret", k.fanOut, pintle.OwnStatus())
-	pintle.When[api.SecretStore](c).Reconcile("store", checkStore[api.SecretStore](k, api.KindStore), pintle.OwnStatus())
-	pintle.When[api.ClusterSecretStore](c).Reconcile("cluster-store", checkStore[api.ClusterSecretStore](k, api.KindClusterStore), pintle.OwnStatus())
+	pintle.When[api.SecretStore](c).Reconcile("store", checkStore[api.SecretStore](k, api.KindStore), pintle.OwnStatus(), checkers)
+	pintle.When[api.ClusterSecretStore](c).
+		Reconcile("cluster-store", checkStore[api.ClusterSecretStore](k, api.KindClusterStore), pintle.OwnStatus(), checkers)
 	pushes := pintle.When[api.PushSecret](c)
-	pushes.Where(func(p *api.PushSecret) bool { return !deletesRemote(p) }).Reconcile("push", k.push, pintle.OwnStatus(), pushers)
-	pushes.Where(deletesRemote).Reconcile("push-and-delete", k.push, pintle.OwnStatus(), pushers).
+	pushes.Where(func(p *api.PushSecret) bool { return !deletesRemote(p) }).Reconcile("push", k.push, pintle.OwnStatus(), workers)
+	pushes.Where(deletesRemote).Reconcile("push-and-delete", k.push, pintle.OwnStatus(), workers).
 		Finalize(k.unpush, pintle.FinalizerName(api.PushFinalizer))
 
 	forgetOnDelete[api.ExternalSecret](k, c, "external-secret")
+	forgetOnDelete[api.ClusterExternalSecret](k, c, "cluster-external-secret")
 	forgetOnDelete[api.PushSecret](k, c, "push")
 	forgetOnDelete[api.SecretStore](k, c, "store")
 	forgetOnDelete[api.ClusterSecretStore](k, c, "cluster-store")
@@ -146,7 +155,8 @@ func failed[T api.Kind](ctx context.Context, r *pintle.Run[T], status *api.Statu
 		return err
 	}
 	before := status.Ready()
-	if status.SetReady(false, reason, err.Error()); before != status.Ready() {
+	status.SetReady(false, reason, pintle.Redact(ctx, err.Error()))
+	if before != status.Ready() {
 		r.Warning(event, "%s", err)
 		pintle.Logger(ctx).Warn("it failed, and will be retried", "error", err.Error())
 	}

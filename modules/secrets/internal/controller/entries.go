@@ -12,9 +12,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/pintle-dev/pintle/modules/secrets/internal/api"
+	"github.com/pintle-dev/pintle/modules/secrets/internal/jsonvalue"
 	"github.com/pintle-dev/pintle/modules/secrets/internal/keys"
 	"github.com/pintle-dev/pintle/modules/secrets/internal/render"
-	"github.com/pintle-dev/pintle/modules/secrets/internal/stores"
 	"github.com/pintle-dev/pintle/modules/secrets/provider"
 )
 
@@ -24,17 +24,10 @@ type entry struct {
 	item provider.Item
 }
 
-func (e entry) id() string {
-	if e.item.Property == "" {
-		return e.item.Key
-	}
-	return e.item.Key + "/" + e.item.Property
-}
-
 func itemOf(d api.PushData) provider.Item {
 	var metadata api.PushMetadata
 	_ = json.Unmarshal(d.Metadata, &metadata) // it has been validated, or is absent
-	return provider.Item{Key: d.Match.Remote.Key, Property: d.Match.Remote.Property, Options: metadata.Spec}
+	return provider.Item{Key: string(d.Match.Remote.Key), Property: string(d.Match.Remote.Property), Options: metadata.Spec}
 }
 
 // portable leaves out what tells of the keys that are not pushed, and the marks of the source's own ExternalSecret.
@@ -49,7 +42,7 @@ func portable(marks map[string]string) map[string]string {
 func newEntry(d api.PushData, data keys.Values, source *corev1.Secret) (_ entry, err error) {
 	item := itemOf(d)
 	item.SourceType, item.Labels, item.Annotations = string(source.Type), portable(source.Labels), portable(source.Annotations)
-	if key := d.Match.SecretKey; key != "" {
+	if key := string(d.Match.SecretKey); key != "" {
 		value, found := data[key]
 		if item.Value = append([]byte{}, value...); !found {
 			err = fmt.Errorf("the source has no key %q", key)
@@ -59,7 +52,7 @@ func newEntry(d api.PushData, data keys.Values, source *corev1.Secret) (_ entry,
 	item.Whole = keys.Values{}
 	maps.Copy(item.Whole, data)
 	if !slices.ContainsFunc(slices.Collect(maps.Values(data)), func(value []byte) bool { return !utf8.Valid(value) }) {
-		item.Value, _ = json.Marshal(render.Strings(data)) // strings always encode
+		item.Value = jsonvalue.Unescaped(render.Strings(data))
 	}
 	return entry{d, item}, err
 }
@@ -72,26 +65,36 @@ func converted(data keys.Values, strategy string) (keys.Values, error) {
 }
 
 // entriesOf returns what the sources send to one store. Of two for one place the later counts, so that a value does not flap.
-func entriesOf(ctx context.Context, spec *api.PushSpec, secrets []*corev1.Secret, store api.StoreRef, storeLabels map[string]string) (all []entry, err error) {
+func entriesOf(ctx context.Context, spec *api.PushSpec, secrets []*corev1.Secret, to destination) (all []entry, err error) {
 	places := map[string]int{}
 	for _, secret := range secrets {
-		entries, err := entriesOfOne(ctx, spec, secret, store, storeLabels)
+		entries, err := entriesOfOne(ctx, spec, secret, to)
 		if err != nil {
 			return nil, err
 		}
 		for _, e := range entries {
-			if i, taken := places[e.id()]; taken {
+			if i, taken := places[e.ID()]; taken {
 				all[i] = e
 			} else {
-				places[e.id()], all = len(all), append(all, e)
+				places[e.ID()], all = len(all), append(all, e)
 			}
 		}
 	}
 	return all, nil
 }
 
-// entriesOfOne leaves a key that data names out of dataTo.
-func entriesOfOne(ctx context.Context, spec *api.PushSpec, secret *corev1.Secret, store api.StoreRef, storeLabels map[string]string) (all []entry, err error) {
+// entriesOfOne returns those of dataTo first, as External Secrets Operator does, so that a property is added to a whole secret.
+func entriesOfOne(ctx context.Context, spec *api.PushSpec, secret *corev1.Secret, to destination) (all []entry, err error) {
+	for i, bulk := range spec.DataTo {
+		if !bulk.IsFor(to.ref, to.labels) {
+			continue
+		}
+		entries, err := expand(ctx, bulk, spec.Data, secret)
+		if err != nil {
+			return nil, fmt.Errorf("spec.dataTo[%d]: %w", i, err)
+		}
+		all = append(all, entries...)
+	}
 	for i, d := range spec.Data {
 		var e entry
 		data, err := converted(secret.Data, d.Conversion)
@@ -103,48 +106,49 @@ func entriesOfOne(ctx context.Context, spec *api.PushSpec, secret *corev1.Secret
 		}
 		all = append(all, e)
 	}
-	for i, to := range spec.DataTo {
-		if s := to.Store; s != nil && (s.Kind != store.Kind || s.Name != store.Name && !stores.Selects(s.Selector, storeLabels)) {
-			continue
+	seen := map[string]bool{}
+	for _, e := range all {
+		if seen[e.ID()] {
+			return nil, fmt.Errorf("%q would be pushed twice", e.ID())
 		}
-		entries, err := expand(ctx, to, spec.Data, secret)
-		for _, e := range entries {
-			if slices.ContainsFunc(all, func(other entry) bool { return other.id() == e.id() }) {
-				err = fmt.Errorf("%q would be pushed twice", e.id())
-			}
-			all = append(all, e)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("spec.dataTo[%d]: %w", i, err)
-		}
+		seen[e.ID()] = true
 	}
 	return all, nil
 }
 
-func expand(ctx context.Context, to api.PushTo, explicit []api.PushData, secret *corev1.Secret) (all []entry, err error) {
-	data, err := converted(secret.Data, to.Conversion)
-	if err != nil {
-		return nil, err
+func convertedKey(key, strategy string) string {
+	if strategy == "ReverseUnicode" {
+		return keys.UnconvertKey(key)
 	}
-	data = maps.Clone(data)
+	return key
+}
+
+// expand leaves out a key that spec.data names. Its entries name the source's own keys, as External Secrets Operator records them.
+func expand(ctx context.Context, to api.PushTo, explicit []api.PushData, secret *corev1.Secret) (all []entry, err error) {
+	data := maps.Clone(secret.Data)
 	if to.Match != nil {
 		pattern := regexp.MustCompile(to.Match.Regexp)
-		maps.DeleteFunc(data, func(key string, _ []byte) bool { return !pattern.MatchString(key) })
+		maps.DeleteFunc(data, func(key string, _ []byte) bool { return !pattern.MatchString(convertedKey(key, to.Conversion)) })
 	}
-	d := api.PushData{Metadata: to.Metadata, Conversion: to.Conversion}
-	if d.Match.Remote.Key = to.RemoteKey; to.RemoteKey != "" && len(data) > 0 {
-		e, err := newEntry(d, data, secret)
-		return []entry{e}, err
-	}
-	for _, key := range slices.Sorted(maps.Keys(data)) {
-		if slices.ContainsFunc(explicit, func(d api.PushData) bool { return d.Match.SecretKey == key }) {
-			continue
-		}
-		renamed, err := keys.Rewrite(ctx, keys.Values{key: nil}, to.Rewrite)
+	d := api.PushData{Metadata: to.Metadata, Conversion: api.None}
+	if to.RemoteKey != "" && len(data) > 0 {
+		bundle, err := converted(data, to.Conversion)
 		if err != nil {
 			return nil, err
 		}
-		d.Match.SecretKey, d.Match.Remote.Key = key, slices.Collect(maps.Keys(renamed))[0]
+		d.Match.Remote.Key = api.Name(to.RemoteKey)
+		e, err := newEntry(d, bundle, secret)
+		return []entry{e}, err
+	}
+	for _, key := range slices.Sorted(maps.Keys(data)) {
+		if slices.ContainsFunc(explicit, func(d api.PushData) bool { return string(d.Match.SecretKey) == convertedKey(key, d.Conversion) }) {
+			continue
+		}
+		renamed, err := keys.Rewrite(ctx, keys.Values{convertedKey(key, to.Conversion): nil}, to.Rewrite)
+		if err != nil {
+			return nil, err
+		}
+		d.Match.SecretKey, d.Match.Remote.Key = api.Name(key), api.Name(slices.Collect(maps.Keys(renamed))[0])
 		if d.Match.Remote.Key == "" {
 			return nil, fmt.Errorf("the key %q is rewritten to nothing", key)
 		}

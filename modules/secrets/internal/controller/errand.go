@@ -3,8 +3,12 @@ package controller
 import (
 	"context"
 	"errors"
+	"fmt"
+	"runtime"
+	"runtime/debug"
 	"time"
 
+	"github.com/pintle-dev/pintle"
 	"github.com/pintle-dev/pintle/modules/secrets/internal/stores"
 )
 
@@ -26,38 +30,91 @@ type errand struct {
 	err     error
 }
 
-// await returns the outcome of work, or errQueued. A later run with the same purpose gets that outcome. work may not use the run.
-func (all *memory) await(ctx context.Context, m *record, purpose string, wake func(), work func(context.Context) (retrieved, error)) (retrieved, error) {
+// work is what an errand does. It may not use the run.
+type work func(context.Context) (retrieved, error)
+
+// waiters bounds the workers of one reconciler that wait for a provider, so that the rest are always free.
+type waiters chan struct{}
+
+// await returns the outcome of some work, or errQueued. A later run with the same purpose gets that outcome.
+// prepare is called in the run, and only if the work has not begun.
+func (all *memory) await(ctx context.Context, m *record, purpose string, wake func(), waiting waiters, prepare func() (work, error)) (retrieved, error) {
 	all.mu.Lock()
 	e := m.errand
-	resumed := e != nil && e.purpose == purpose
-	if !resumed {
-		m.dropErrand()
-		e = &errand{purpose: purpose, done: make(chan struct{}), err: stores.ErrPanicked}
-		ctx, e.cancel = context.WithTimeout(context.WithoutCancel(ctx), errandLimit)
-		m.errand = e
-		go func() {
-			defer func() {
-				_ = recover() // the error stays as it was set
-				close(e.done)
-			}()
-			e.result, e.err = work(ctx)
-		}()
-	}
 	all.mu.Unlock()
+	if e == nil || e.purpose != purpose {
+		job, err := prepare()
+		if err != nil {
+			return retrieved{}, err
+		}
+		e = all.begin(ctx, m, purpose, job)
+		if !waiting.waitFor(e) {
+			go func() {
+				<-e.done
+				wake()
+			}()
+		}
+	}
 	select {
 	case <-e.done:
 		all.endErrand(m)
 		return e.result, e.err
+	default:
+		return retrieved{}, errQueued
+	}
+}
+
+// waitFor reports whether the errand ended in time. That spares a second run.
+func (w waiters) waitFor(e *errand) bool {
+	select {
+	case w <- struct{}{}:
+		defer func() { <-w }()
+	default:
+		return false
+	}
+	select {
+	case <-e.done:
+		return true
 	case <-time.After(patience):
+		return false
 	}
-	if !resumed {
-		go func() {
-			<-e.done
-			wake()
-		}()
+}
+
+// begin cancels the object's earlier errand and waits for that to end, so that an old push cannot overtake a new one.
+func (all *memory) begin(ctx context.Context, m *record, purpose string, job work) *errand {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	m.dropErrand()
+	e := &errand{purpose: purpose, done: make(chan struct{})}
+	ctx, e.cancel = context.WithTimeout(context.WithoutCancel(ctx), errandLimit)
+	earlier := m.lastErrand
+	m.errand, m.lastErrand = e, e.done
+	go func() {
+		defer close(e.done)
+		defer recoverInto(ctx, &e.err)
+		if earlier != nil {
+			select {
+			case <-earlier:
+			case <-time.After(errandLimit):
+			}
+		}
+		e.result, e.err = job(ctx)
+	}()
+	return e
+}
+
+// recoverInto logs a provider's panic with its stack. Its text is shown only if Go wrote that, since any other can hold a value.
+func recoverInto(ctx context.Context, err *error) {
+	failure := recover()
+	if failure == nil {
+		return
 	}
-	return retrieved{}, errQueued
+	text := fmt.Sprintf("a value of the type %T", failure)
+	if fault, ofGo := failure.(runtime.Error); ofGo {
+		text = fault.Error()
+	}
+	pintle.Logger(ctx).Error("a provider panicked", "panic", text, "stack", string(debug.Stack()))
+	*err = fmt.Errorf("%w: the controller's log has the stack", stores.ErrPanicked)
 }
 
 func (all *memory) endErrand(m *record) {

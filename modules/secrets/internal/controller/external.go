@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -12,6 +14,7 @@ import (
 
 	"github.com/pintle-dev/pintle"
 	"github.com/pintle-dev/pintle/modules/secrets/internal/api"
+	"github.com/pintle-dev/pintle/modules/secrets/internal/due"
 	"github.com/pintle-dev/pintle/modules/secrets/internal/keys"
 	"github.com/pintle-dev/pintle/modules/secrets/internal/render"
 	"github.com/pintle-dev/pintle/modules/secrets/internal/stores"
@@ -38,7 +41,8 @@ type external struct {
 func (k *controller) syncExternal(ctx context.Context, r *pintle.Run[api.ExternalSecret]) error {
 	o, start := r.Object, time.Now()
 	spec, problems := k.pool.External(o.Spec)
-	e := &external{sources: k.sourcesIn(o.Namespace), run: r, spec: spec, status: &o.Status, record: k.memory.of(o.UID), version: api.SyncedVersion(&o.ObjectMeta)}
+	e := &external{sources: k.sourcesIn(o.Namespace), run: r, spec: spec, status: &o.Status, record: k.memory.of(o.UID)}
+	e.version = api.SchemeOf(&o.Status, o.APIVersion).SyncedVersion(&o.ObjectMeta)
 	err := problems.Err()
 	defer func() { e.ended(e.record, r.Waker(), err) }()
 	if err == nil {
@@ -60,15 +64,7 @@ func (k *controller) syncExternal(ctx context.Context, r *pintle.Run[api.Externa
 			r.RequeueAfter(troubleRetry())
 		}
 	}
-	k.memory.measure(e.record, func(m *measures) {
-		m.namespace, m.name, m.ready = copyOf(o.Namespace), copyOf(o.Name), copyOf(e.status.Ready().Status)
-		if e.asked || outcome != nil {
-			m.calls, m.took = m.calls+1, time.Since(cmp.Or(e.began, start))
-		}
-		if outcome != nil {
-			m.errors++
-		}
-	})
+	k.memory.observe(e.record, "ExternalSecret", &o.ObjectMeta, e.status, attempt{e.asked, cmp.Or(e.began, start), outcome})
 	return outcome
 }
 
@@ -101,7 +97,9 @@ func (e *external) reconcile(ctx context.Context) error {
 	why := e.cause(found)
 	switch {
 	case why == noCause:
-		if e.status.Ready().Status != "True" {
+		// A refresh that failed, and may not be tried again until its window, goes on showing.
+		_, waitsForWindow := due.Blocked(e.spec.SyncWindows, time.Now())
+		if e.status.Ready().Status != "True" && !waitsForWindow {
 			e.setReady(written)
 		}
 		e.record.failures, e.record.inputs = 0, e.sources.version()
@@ -142,14 +140,18 @@ func (e *external) sync(ctx context.Context, why cause, found inspection) error 
 	if why == first || why == periodic {
 		since = start.Add(-min(stores.ShareFor, cmp.Or(e.spec.RefreshInterval.Value()/2, stores.ShareFor)))
 	}
-	read, err := e.memory.await(ctx, e.record, e.version+e.sources.version(), e.run.Waker(), func(ctx context.Context) (retrieved, error) {
+	retrieve := func(ctx context.Context) (retrieved, error) {
 		read, err := e.retrieve(ctx, e.spec, since)
 		read.began = start
 		return read, err
-	})
-	if e.asked, e.began = !errors.Is(err, errQueued), read.began; err != nil {
+	}
+	purpose := e.version + e.sources.version()
+	read, err := e.memory.await(ctx, e.record, purpose, e.run.Waker(), e.waitingForReads, func() (work, error) { return retrieve, nil })
+	e.asked, e.began = !errors.Is(err, errQueued), read.began
+	if err != nil {
 		return err
 	}
+	pintle.MarkSecret(ctx, slices.Collect(maps.Values(read.values))...)
 	for _, entry := range read.missing {
 		e.run.Event("MissingProviderSecret", "%s does not exist in the provider", entry)
 	}
@@ -158,9 +160,8 @@ func (e *external) sync(ctx context.Context, why cause, found inspection) error 
 	if err != nil {
 		return err
 	}
-	generation, _, _ := strings.Cut(e.status.SyncedResourceVersion, "-")
 	// The old target goes only once there is a new one.
-	if why != first && generation != fmt.Sprint(e.run.Object.Generation) && (found.exists || e.target.wrote) {
+	if why != first && api.SpecEdited(&e.run.Object.ObjectMeta, e.status) && (found.exists || e.target.wrote) {
 		if err := e.target.removeFormer(ctx); err != nil {
 			return err
 		}
@@ -198,6 +199,7 @@ func (e *external) apply(ctx context.Context, values keys.Values, why cause, fou
 		if content, err = render.Target(ctx, t.Template, values, e.sources, e.target.generic); err != nil {
 			return "", err
 		}
+		pintle.MarkSecret(ctx, slices.Collect(maps.Values(content.Data))...)
 	}
 	if !refreshBy.IsZero() {
 		content.Annotations[api.RefreshBy] = refreshBy.UTC().Format(time.RFC3339Nano)

@@ -1,108 +1,102 @@
 package controller
 
 import (
-	"cmp"
-	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
+	"sync"
 
-	"github.com/pintle-dev/pintle"
 	"github.com/pintle-dev/pintle/modules/secrets/internal/api"
-	"github.com/pintle-dev/pintle/modules/secrets/internal/stores"
 )
 
 // ledger is what has been pushed, by store and then by remote key.
 type ledger = map[string]map[string]api.PushData
 
-func deletesRemote(p *api.PushSecret) bool {
-	var spec struct{ DeletionPolicy string }
-	return json.Unmarshal(p.Spec, &spec) == nil && spec.DeletionPolicy == api.Delete
+// place names one entry of a ledger.
+type place struct{ store, id string }
+
+// journal holds the changes to a PushSecret's ledger that its status may not have yet. An errand
+// writes here after each call, so that nothing is lost when it is cancelled. Its zero value is ready.
+type journal struct {
+	mu      sync.Mutex
+	changes map[place]*api.PushData // nil strikes an entry
 }
 
-// write enters in the ledger only what it stored, so a value that was there before is never deleted.
-func (p *pusher) write(ctx context.Context, ref api.StoreRef, e entry) error {
-	if wrote, err := p.sessions[ref].Write(ctx, e.item, p.spec.UpdatePolicy == "IfNotExists"); err != nil || !wrote {
-		return err
+func (j *journal) set(store, id string, data *api.PushData) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.changes == nil {
+		j.changes = map[place]*api.PushData{}
 	}
-	if p.status.SyncedPushSecrets == nil {
-		p.status.SyncedPushSecrets = ledger{}
+	if data != nil {
+		data = new(*data) // The original stands beside a value, which must not stay in memory.
 	}
-	if p.status.SyncedPushSecrets[ref.String()] == nil {
-		p.status.SyncedPushSecrets[ref.String()] = map[string]api.PushData{}
-	}
-	p.status.SyncedPushSecrets[ref.String()][e.id()] = e.PushData
-	return nil
+	j.changes[place{store, id}] = data
 }
 
-var errForeign = errors.New("a store is another controller's")
-
-// withdraw strikes from the ledger what is not wanted, and under the policy Delete removes it first. An entry whose
-// store cannot be opened stays, unless hopeless says otherwise. It ends in errForeign if another controller has entries left.
-func (p *pusher) withdraw(ctx context.Context, wanted ledger, hopeless func(error) bool) (left error) {
-	for _, store := range slices.Sorted(maps.Keys(p.status.SyncedPushSecrets)) {
-		if slices.Contains(p.theirs, store) {
+func (j *journal) applyTo(pushed *ledger) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for at, data := range j.changes {
+		if data == nil {
+			delete((*pushed)[at.store], at.id)
+			if len((*pushed)[at.store]) == 0 {
+				delete(*pushed, at.store)
+			}
 			continue
 		}
-		pushed, kept := p.status.SyncedPushSecrets[store], slices.Collect(maps.Values(wanted[store]))
-		for id, data := range pushed {
-			if _, stays := wanted[store][id]; stays {
-				continue
-			}
-			// A whole secret that gives way to its properties, or the reverse, has just been written.
-			overlaps := slices.ContainsFunc(kept, func(other api.PushData) bool {
-				a, b := data.Match.Remote, other.Match.Remote
-				return a.Key == b.Key && (a.Property == "" || b.Property == "")
-			})
-			if p.spec.DeletionPolicy == api.Delete && !overlaps {
-				switch err := p.remove(ctx, store, data); {
-				case errors.Is(err, errForeign):
-					left = err
-					continue
-				case hopeless(err):
-					p.run.Warning("Errored", "%q is left in the %s: %s", id, store, err)
-				case err != nil:
-					return fmt.Errorf("removing %q from the %s: %w", id, store, err)
-				}
-			}
-			delete(pushed, id)
+		if *pushed == nil {
+			*pushed = ledger{}
 		}
-		if len(pushed) == 0 {
-			delete(p.status.SyncedPushSecrets, store)
+		if (*pushed)[at.store] == nil {
+			(*pushed)[at.store] = map[string]api.PushData{}
 		}
+		(*pushed)[at.store][at.id] = *data
 	}
-	return left
 }
 
-func (p *pusher) remove(ctx context.Context, store string, data api.PushData) error {
+// forgetRecorded drops the changes that the stored status has.
+func (j *journal) forgetRecorded(stored ledger) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	maps.DeleteFunc(j.changes, func(at place, data *api.PushData) bool {
+		recorded, found := stored[at.store][at.id]
+		return data == nil && !found || data != nil && found && reflect.DeepEqual(recorded, *data)
+	})
+}
+
+// ownLedger returns a copy of the ledger, less the stores of another controller.
+func (p *pusher) ownLedger() ledger {
+	own := ledger{}
+	for store, pushed := range p.status.SyncedPushSecrets {
+		if !slices.Contains(p.theirs, store) {
+			own[store] = maps.Clone(pushed)
+		}
+	}
+	return own
+}
+
+func storeRefOf(store string) api.StoreRef {
 	kind, name, _ := strings.Cut(store, "/")
-	ref := api.StoreRef{Kind: kind, Name: name}
-	if p.sessions[ref] == nil {
-		// Apart, since the store is none of the PushSecret's inputs.
-		former := p.sourcesIn(p.namespace)
-		if former.addStore(ctx, ref); former.sessions[ref] == nil {
-			return cmp.Or(former.broken, errForeign)
-		}
-		p.sessions[ref] = former.sessions[ref]
-	}
-	return p.sessions[ref].Remove(ctx, itemOf(data))
+	return api.StoreRef{Kind: kind, Name: name}
 }
 
-// unpush lets go when a store or its credentials are gone, since otherwise a namespace could never be deleted.
-func (k *controller) unpush(ctx context.Context, r *pintle.Run[api.PushSecret]) error {
-	o := r.Object
-	if !deletesRemote(o) {
-		return nil
+// remoteKeyOf is the key under which the PushSecrets that write one remote secret are found.
+func remoteKeyOf(namespace, store string, data api.PushData) string {
+	if storeRefOf(store).Kind == api.KindClusterStore {
+		namespace = ""
 	}
-	p := &pusher{sources: k.sourcesIn(o.Namespace), run: r, spec: &api.PushSpec{DeletionPolicy: api.Delete}, status: &o.Status}
-	err := p.withdraw(ctx, nil, func(err error) bool { return errors.Is(err, stores.ErrMissing) })
-	if errors.Is(err, errForeign) {
-		return pintle.Wait("Foreign", "%s", err)
-	} else if err != nil {
-		o.Status.SetReady(false, "Errored", err.Error())
+	return fmt.Sprint(namespace, " ", store, " ", data.Match.Remote.Key)
+}
+
+func remoteKeysOf(p *api.PushSecret) (all []string) {
+	for store, pushed := range p.Status.SyncedPushSecrets {
+		for _, data := range pushed {
+			all = append(all, remoteKeyOf(p.Namespace, store, data))
+		}
 	}
-	return err
+	slices.Sort(all)
+	return slices.Compact(all)
 }

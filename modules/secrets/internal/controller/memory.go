@@ -8,6 +8,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/pintle-dev/pintle/modules/secrets/internal/api"
 )
 
 // record is what one object's runs hand on. Losing it costs a read of the target, and no write.
@@ -28,18 +30,21 @@ type record struct {
 
 	// leaseDue is when a PushSecret's issued credentials must be replaced.
 	leaseDue time.Time
+	journal  journal
 
 	// These are guarded by memory.mu.
 	errand *errand
+	// lastErrand is closed when the latest errand has ended, even if it was dropped.
+	lastErrand chan struct{}
 	measures
 }
 
 type measures struct {
-	namespace, name string
-	calls, errors   int
-	ready           string
-	took            time.Duration
-	due             time.Time
+	kind, namespace, name string
+	calls, errors         int
+	ready                 string
+	took                  time.Duration
+	due                   time.Time
 }
 
 func copyOf[T ~string](text T) T { return T(strings.Clone(string(text))) }
@@ -77,6 +82,26 @@ func (all *memory) measure(m *record, change func(*measures)) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	change(&m.measures)
+}
+
+// attempt is what one run did. One that only waited made none.
+type attempt struct {
+	made    bool
+	began   time.Time
+	outcome error
+}
+
+// observe notes for the metrics how an object stands after a run.
+func (all *memory) observe(m *record, kind string, meta *metav1.ObjectMeta, status *api.Status, a attempt) {
+	all.measure(m, func(now *measures) {
+		now.kind, now.namespace, now.name, now.ready = kind, copyOf(meta.Namespace), copyOf(meta.Name), copyOf(status.Ready().Status)
+		if a.made || a.outcome != nil {
+			now.calls, now.took = now.calls+1, time.Since(a.began)
+		}
+		if a.outcome != nil {
+			now.errors++
+		}
+	})
 }
 
 func (all *memory) forget(uid types.UID) {

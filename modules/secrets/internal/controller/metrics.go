@@ -1,37 +1,52 @@
 package controller
 
 import (
+	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	dto "github.com/prometheus/client_model/go"
-	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/pintle-dev/pintle/modules/secrets/internal/api"
 )
 
-// collector makes the metrics of ExternalSecrets from their records when it is scraped.
+// collector makes the metrics of objects from their records when it is scraped.
 type collector struct {
 	*memory
-	calls, errors, condition, duration, overdue, lateness *prometheus.Desc
+	calls, errors, overdue, lateness *prometheus.Desc
+	// conditions and durations are by kind.
+	conditions, durations map[string]*prometheus.Desc
 }
 
 func newCollector(all *memory) *collector {
 	desc := func(name, help string, labels ...string) *prometheus.Desc {
 		return prometheus.NewDesc("externalsecret_"+name, help, labels, nil)
 	}
-	return &collector{
-		memory:    all,
-		calls:     desc("sync_calls_total", "Syncs that were tried.", "namespace", "name"),
-		errors:    desc("sync_calls_error", "Syncs that failed.", "namespace", "name"),
-		condition: desc("status_condition", "1 for the status that the condition has.", "namespace", "name", "condition", "status"),
-		duration:  desc("reconcile_duration", "Nanoseconds that the last sync took.", "namespace", "name"),
-		overdue:   desc("refresh_overdue", "ExternalSecrets whose refresh is over 10 seconds late."),
-		lateness:  desc("refresh_overdue_seconds", "How late the latest refresh is."),
+	c := &collector{
+		memory:     all,
+		calls:      desc("sync_calls_total", "Syncs that were tried.", "namespace", "name"),
+		errors:     desc("sync_calls_error", "Syncs that failed.", "namespace", "name"),
+		conditions: map[string]*prometheus.Desc{}, durations: map[string]*prometheus.Desc{},
+		overdue:  desc("refresh_overdue", "ExternalSecrets whose refresh is over 10 seconds late."),
+		lateness: desc("refresh_overdue_seconds", "How late the latest refresh is."),
 	}
+	for _, kind := range []string{"ExternalSecret", "PushSecret", api.KindStore, api.KindClusterStore, "ClusterExternalSecret"} {
+		prefix := strings.ToLower(kind)
+		c.conditions[kind] = prometheus.NewDesc(prefix+"_status_condition", "1 for the status that the condition has.",
+			[]string{"namespace", "name", "condition", "status"}, nil)
+		c.durations[kind] = prometheus.NewDesc(prefix+"_reconcile_duration", "Nanoseconds that the last sync took.",
+			[]string{"namespace", "name"}, nil)
+	}
+	return c
 }
 
 func (c *collector) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{c.calls, c.errors, c.condition, c.duration, c.overdue, c.lateness} {
+	for _, desc := range []*prometheus.Desc{c.calls, c.errors, c.overdue, c.lateness} {
 		out <- desc
+	}
+	for kind := range c.conditions {
+		out <- c.conditions[kind]
+		out <- c.durations[kind]
 	}
 }
 
@@ -64,23 +79,25 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 	}
 	c.mu.Unlock()
 	// The record of a deleted object can outlast the making of its successor.
-	seen := make(map[types.NamespacedName]bool, len(all))
+	seen := make(map[[3]string]bool, len(all))
 	ready, statuses := label("condition", "Ready"), []*dto.LabelPair{label("status", "True"), label("status", "False")}
 	var overdue, lateness float64
 	for _, r := range all {
 		var m measures
 		c.measure(r, func(now *measures) { m = *now })
-		id := types.NamespacedName{Namespace: m.namespace, Name: m.name}
+		id := [3]string{m.kind, m.namespace, m.name}
 		if m.name == "" || seen[id] {
 			continue
 		}
 		seen[id] = true
 		labels := []*dto.LabelPair{label("name", m.name), label("namespace", m.namespace)}
-		out <- sample{c.calls, labels, true, float64(m.calls)}
-		out <- sample{c.errors, labels, true, float64(m.errors)}
-		out <- sample{c.duration, labels, false, float64(m.took)}
+		if m.kind == "ExternalSecret" {
+			out <- sample{c.calls, labels, true, float64(m.calls)}
+			out <- sample{c.errors, labels, true, float64(m.errors)}
+		}
+		out <- sample{c.durations[m.kind], labels, false, float64(m.took)}
 		for _, status := range statuses {
-			s := sample{desc: c.condition, labels: []*dto.LabelPair{ready, labels[0], labels[1], status}}
+			s := sample{desc: c.conditions[m.kind], labels: []*dto.LabelPair{ready, labels[0], labels[1], status}}
 			if m.ready == status.GetValue() {
 				s.value = 1
 			}

@@ -20,6 +20,8 @@ type retrieved struct {
 	values keys.Values
 	// missing names the entries that the deletion policy let it skip.
 	missing []string
+	// kept has a notice for each remote value that a PushSecret gave up and did not remove.
+	kept []string
 	// refreshBy is when credentials that were issued must be replaced, or zero.
 	refreshBy time.Time
 }
@@ -94,7 +96,10 @@ func (s *sources) many(ctx context.Context, spec *api.ExternalSpec, from api.Dat
 		values, err := secret.Map(from.Extract.Property)
 		return values, &from.Extract.Strategies, err
 	case from.Find != nil:
-		query := provider.Query{Path: from.Find.Path, Tags: from.Find.Tags}
+		query := provider.Query{Tags: from.Find.Tags}
+		if path := from.Find.Path; path != nil {
+			query.Path, query.EmptyPath = *path, *path == ""
+		}
 		if from.Find.Name != nil {
 			query.Name = regexp.MustCompile(from.Find.Name.Regexp)
 		}

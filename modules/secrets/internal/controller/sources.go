@@ -162,11 +162,22 @@ func (s *sources) addExternal(ctx context.Context, spec *api.ExternalSpec) {
 		}
 	}
 	s.addTemplate(ctx, spec.Target.Template)
+	if _, used := s.sessions[spec.Store]; !used && s.isForeignStore(ctx, spec.Store) {
+		s.foreign = true // The class of secretStoreRef counts even if no entry reads from it.
+	}
+}
+
+func (s *sources) isForeignStore(ctx context.Context, ref api.StoreRef) bool {
+	if ref.Name == "" {
+		return false
+	}
+	store, err := s.pool.Find(ctx, ref, s.namespace)
+	return err == nil && s.pool.Foreign(store)
 }
 
 // servedByAnother takes a spec that need not be valid, and opens no store.
 func (s *sources) servedByAnother(ctx context.Context, spec *api.ExternalSpec) bool {
-	return slices.ContainsFunc(spec.Sources(), func(source api.Source) bool {
+	return s.isForeignStore(ctx, spec.Store) || slices.ContainsFunc(spec.Sources(), func(source api.Source) bool {
 		if ref := source.Generator; ref != nil {
 			if ref.Kind != "VaultDynamicSecret" {
 				return false
@@ -174,7 +185,6 @@ func (s *sources) servedByAnother(ctx context.Context, spec *api.ExternalSpec) b
 			o, err := stores.Get(ctx, s.dynamics, ref.Kind, s.namespace, ref.Name)
 			return err == nil && s.pool.Foreign(s.pool.Parse(o))
 		}
-		store, err := s.pool.Find(ctx, spec.StoreOf(source), s.namespace)
-		return err == nil && s.pool.Foreign(store)
+		return s.isForeignStore(ctx, spec.StoreOf(source))
 	})
 }

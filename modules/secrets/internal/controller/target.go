@@ -52,11 +52,11 @@ type target struct {
 }
 
 func (k *controller) newTarget(owner *api.ExternalSecret, spec *api.ExternalSpec, known *knownTarget) *target {
-	t := &target{Target: layout.Target{Owner: &owner.ObjectMeta, Spec: spec.Target}, controller: k, kind: k.secrets, known: known}
+	t := &target{Target: layout.For((*api.Object)(owner), spec), controller: k, kind: k.secrets, known: known}
 	if t.name, t.generic = t.Name(), spec.Target.Manifest != nil; t.generic {
 		t.kind = k.generic[spec.Target.Manifest.GroupVersionKind()]
 	}
-	t.editor = t.kind.editor.As(api.FieldManager(owner.Name))
+	t.editor = t.kind.editor.As(t.Scheme.FieldManager(owner.Name))
 	return t
 }
 
@@ -243,7 +243,8 @@ func (t *target) removeFormer(ctx context.Context) error {
 	return nil
 }
 
-// explain drops the API server's message, which can quote what was sent, and keeps its reason and fields.
+// explain says why the API server refused a write. The framework has masked the values in its message, but
+// not the names of keys and labels, which a template can make from a value. So those are cut off.
 func (t *target) explain(err error) error {
 	refused, answered := errors.AsType[*apierrors.StatusError](err)
 	if !answered {
@@ -251,20 +252,23 @@ func (t *target) explain(err error) error {
 	}
 	status := refused.ErrStatus
 	details := []string{fmt.Sprintf("%d %s", status.Code, status.Reason)}
-	if status.Details != nil {
+	if status.Reason == metav1.StatusReasonInvalid && status.Details != nil {
 		for _, c := range status.Details.Causes {
 			field, _, _ := strings.Cut(c.Field, "[")
-			details = append(details, strings.TrimSpace(field+" "+string(c.Type)))
+			details = append(details, strings.TrimPrefix(field+": "+c.Message, ": "))
 		}
 	}
-	for _, phrase := range []string{"exceeded quota", "admission webhook", "ValidatingAdmissionPolicy", "field is immutable", "cannot create resource", "cannot patch resource"} {
-		if strings.Contains(status.Message, phrase) {
-			details = append(details, phrase)
-		}
+	if len(details) == 1 {
+		details = append(details, status.Message)
 	}
-	explained := fmt.Errorf("the API server refused the %s: %s", t, strings.Join(slices.Compact(details), ", "))
-	if isClusterTrouble(err) {
-		return clusterTrouble{explained}
-	}
-	return explained
+	return refusedWrite{fmt.Sprintf("the API server refused the %s: %s", t, strings.Join(slices.Compact(details), ", ")), err}
 }
+
+// refusedWrite shows its own text, and keeps the API server's error for those who ask what sort it is.
+type refusedWrite struct {
+	text  string
+	cause error
+}
+
+func (r refusedWrite) Error() string { return r.text }
+func (r refusedWrite) Unwrap() error { return r.cause }

@@ -11,16 +11,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 )
 
-// clusterTrouble marks an error whose cause was dropped to keep values out of it.
-type clusterTrouble struct{ error }
-
 // isClusterTrouble reports whether the API server was unreachable, failing or throttling, or refused the app its rights.
 func isClusterTrouble(err error) bool {
-	_, marked := errors.AsType[clusterTrouble](err)
 	_, unanswered := errors.AsType[*url.Error](err)
 	answer, answered := errors.AsType[*apierrors.StatusError](err)
 	if !answered {
-		return marked || unanswered
+		return unanswered
 	}
 	code := answer.ErrStatus.Code
 	return code >= http.StatusInternalServerError || code == http.StatusTooManyRequests || code == http.StatusUnauthorized ||

@@ -18,6 +18,9 @@ import (
 // Fill puts rendered content into a blank or existing object, and checks the outcome.
 // Others' metadata stays, and under a merging policy so does their content.
 func (t Target) Fill(o *object, content *render.Result) error {
+	if t.Spec.Immutable && !t.generic() && o.GetUID() != "" {
+		return t.freeze(o)
+	}
 	fill := t.fillSecret
 	if t.generic() {
 		fill = t.fillGeneric
@@ -32,7 +35,7 @@ func (t Target) Fill(o *object, content *render.Result) error {
 	}
 	o.SetAnnotations(annotations)
 	o.SetLabels(replace(o.GetLabels(), t.managed(o, "metadata", "labels"), content.Labels))
-	if template := t.Spec.Template; template != nil {
+	if template := t.Spec.Template; template != nil && o.GetDeletionTimestamp() == nil {
 		for _, finalizer := range template.Metadata.Finalizers {
 			if !slices.Contains(o.GetFinalizers(), finalizer) {
 				o.SetFinalizers(append(o.GetFinalizers(), finalizer))
@@ -41,6 +44,19 @@ func (t Target) Fill(o *object, content *render.Result) error {
 	}
 	t.Stamp(o)
 	return nil
+}
+
+// freeze makes a Secret that exists immutable as it is, since something may be using its values.
+func (t Target) freeze(o *object) error {
+	o.Object["immutable"] = true
+	o.SetAnnotations(replace(o.GetAnnotations(), []string{api.RefreshBy}, nil))
+	t.Stamp(o)
+	return checkType(o)
+}
+
+func checkType(secret *object) error {
+	kind, _ := secret.Object["type"].(string)
+	return validate.SecretType(corev1.SecretType(kind))
 }
 
 func replace(current map[string]string, stale []string, fresh map[string]string) map[string]string {
@@ -74,19 +90,16 @@ func (t Target) setData(o *object, values map[string][]byte, encode func([]byte)
 }
 
 func (t Target) fillSecret(o *object, content *render.Result) (string, error) {
-	if !t.Spec.Immutable || o.Object["immutable"] != true {
-		if template := t.Spec.Template; template != nil && template.Type != "" {
-			o.Object["type"] = template.Type
-		}
-		if err := t.setData(o, content.Data, base64.StdEncoding.EncodeToString); err != nil {
-			return "", err
-		}
+	if template := t.Spec.Template; template != nil && template.Type != "" {
+		o.Object["type"] = template.Type
+	}
+	if err := t.setData(o, content.Data, base64.StdEncoding.EncodeToString); err != nil {
+		return "", err
 	}
 	if t.Spec.Immutable {
 		o.Object["immutable"] = true
 	}
-	kind, _ := o.Object["type"].(string)
-	return "", validate.SecretType(corev1.SecretType(kind))
+	return "", checkType(o)
 }
 
 // fillGeneric leaves alone content that the server made from this same rendering, and then returns that rendering's hash.

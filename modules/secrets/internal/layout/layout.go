@@ -27,13 +27,21 @@ type (
 type Target struct {
 	Owner *metav1.ObjectMeta
 	Spec  api.Target
+	// APIVersion is the owner's, as the cluster serves it. The default is v1.
+	APIVersion string
+	Scheme     api.Scheme
+}
+
+// For returns the target of an ExternalSecret.
+func For(owner *api.Object, spec *api.ExternalSpec) Target {
+	return Target{Owner: &owner.ObjectMeta, Spec: spec.Target, APIVersion: owner.APIVersion, Scheme: api.SchemeOf(&owner.Status, owner.APIVersion)}
 }
 
 // Name is the target's.
 func (t Target) Name() string { return cmp.Or(t.Spec.Name, t.Owner.Name) }
 
 // CreatedBy is the value of that label.
-func (t Target) CreatedBy() string { return api.Hash(t.Owner.Namespace + "/" + t.Owner.Name) }
+func (t Target) CreatedBy() string { return api.HashIn(t.Scheme, t.Owner.Namespace+"/"+t.Owner.Name) }
 
 func (t Target) generic() bool { return t.Spec.Manifest != nil }
 
@@ -54,9 +62,9 @@ func (t Target) DigestOf(o *object, keys []string) string {
 	if t.generic() {
 		content := contentOf(o)
 		if len(content) == 1 && (content["spec"] != nil || content["data"] != nil) {
-			return api.Hash(slices.Collect(maps.Values(content))[0])
+			return api.HashIn(t.Scheme, slices.Collect(maps.Values(content))[0])
 		}
-		return api.Hash(content)
+		return api.HashIn(t.Scheme, content)
 	}
 	encoded, _ := o.Object["data"].(fields)
 	data := make(map[string][]byte, len(encoded))
@@ -66,12 +74,14 @@ func (t Target) DigestOf(o *object, keys []string) string {
 			data[key], _ = base64.StdEncoding.DecodeString(text) // the API server stores nothing else
 		}
 	}
-	return api.HashData(data)
+	return t.Scheme.HashData(data)
 }
 
 // Stamped reports whether the object has the managed label, and the hash of what it holds.
 func (t Target) Stamped(o *object) bool {
-	return o.GetLabels()[api.ManagedLabel] == "true" && o.GetAnnotations()[api.DataHash] == t.DigestOf(o, nil)
+	hash := o.GetAnnotations()[api.DataHash]
+	t.Scheme = api.SchemeOfHash(hash)
+	return o.GetLabels()[api.ManagedLabel] == "true" && hash == t.DigestOf(o, nil)
 }
 
 // RefreshBy is zero for a target with no lease.
@@ -104,7 +114,8 @@ func (t Target) CheckOwner(o *object, known bool) error {
 func (t Target) managed(o *object, path ...string) (names []string) {
 	for _, entry := range o.GetManagedFields() {
 		var set fields
-		if entry.Manager != api.FieldManager(t.Owner.Name) || entry.FieldsV1 == nil || json.Unmarshal(entry.FieldsV1.GetRawBytes(), &set) != nil {
+		if !api.IsManagerOf(t.Owner.Name, entry.Manager) || entry.FieldsV1 == nil ||
+			json.Unmarshal(entry.FieldsV1.GetRawBytes(), &set) != nil {
 			continue
 		}
 		for _, step := range path {
@@ -117,6 +128,31 @@ func (t Target) managed(o *object, path ...string) (names []string) {
 		}
 	}
 	return names
+}
+
+// MarksThatWouldLinger returns the labels and annotations that the ExternalSecret no longer sets, if External Secrets
+// Operator would leave them. For a name of middling length, that operator looks for them under the wrong field manager.
+func (t Target) MarksThatWouldLinger(o *object) (stale []string) {
+	set := api.Marks{Labels: t.Owner.Labels, Annotations: t.Owner.Annotations}
+	if template := t.Spec.Template; template != nil {
+		if slices.ContainsFunc(template.From, func(from api.TemplateFrom) bool { return from.Target != render.ToData }) {
+			return nil // Only a sync can tell which those are.
+		}
+		set = template.Metadata.Marks
+	}
+	if isShortened := !strings.HasSuffix(t.Scheme.FieldManager(t.Owner.Name), "/"+t.Owner.Name); !isShortened || len(t.Owner.Name) > 63 {
+		return nil
+	}
+	own := []string{api.ManagedLabel, api.CreatedByLabel, api.DataHash, api.RefreshBy, api.RenderedHash}
+	for field, wanted := range map[string]map[string]string{"labels": set.Labels, "annotations": set.Annotations} {
+		for _, key := range t.managed(o, "metadata", field) {
+			if _, stays := wanted[key]; !stays && !slices.Contains(own, key) {
+				stale = append(stale, key)
+			}
+		}
+	}
+	slices.Sort(stale)
+	return stale
 }
 
 // OwnKeys returns the keys that this ExternalSecret wrote.
@@ -139,7 +175,8 @@ func (t Target) Stamp(o *object) {
 	labels, owners := o.GetLabels(), o.GetOwnerReferences()
 	labels = with(labels, api.ManagedLabel, "true")
 	ref := metav1.OwnerReference{
-		APIVersion: api.Group + "/v1", Kind: "ExternalSecret", Name: t.Owner.Name, UID: t.Owner.UID, Controller: new(true), BlockOwnerDeletion: new(true),
+		APIVersion: cmp.Or(t.APIVersion, api.Group+"/v1"), Kind: "ExternalSecret", Name: t.Owner.Name, UID: t.Owner.UID,
+		Controller: new(true), BlockOwnerDeletion: new(true),
 	}
 	switch i := slices.IndexFunc(owners, t.isOwner); {
 	case t.Spec.CreationPolicy != api.Owner:

@@ -51,7 +51,7 @@ func (p *Planner) Describe(ctx context.Context, namespace, name string) ([][2]st
 		}
 		lines = append(lines, [2]string{Printable(ref.kind + " " + ref.name), state})
 	}
-	t := layout.Target{Owner: &o.ObjectMeta, Spec: spec.Target}
+	t := layout.For(o, spec)
 	state := "does not exist"
 	if found, err := p.target(ctx, t); err != nil {
 		state = err.Error()

@@ -23,7 +23,9 @@ import (
 const maxFile = 32 << 20
 
 // Files judges the objects of External Secrets Operator's groups in files, in folders and, for "-", on stdin.
-func (p *Planner) Files(paths []string, stdin io.Reader) (findings []Finding, err error) {
+// Within a folder it passes over what starts with a dot, such as .git and the ._ files of macOS.
+func (p *Planner) Files(paths []string, stdin io.Reader) ([]Finding, error) {
+	var findings []judged
 	for _, root := range paths {
 		if root == "-" {
 			findings = append(findings, p.file(root, stdin)...)
@@ -33,8 +35,16 @@ func (p *Planner) Files(paths []string, stdin io.Reader) (findings []Finding, er
 			root += string(filepath.Separator) // so that a link to a folder is followed
 		}
 		err := filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
-			if err != nil || entry.IsDir() || path != root && !slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path))) {
+			if err != nil {
 				return err
+			}
+			isHidden := path != root && strings.HasPrefix(entry.Name(), ".")
+			isManifest := path == root || slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path)))
+			switch {
+			case isHidden && entry.IsDir():
+				return fs.SkipDir
+			case isHidden || entry.IsDir() || !isManifest:
+				return nil
 			}
 			file, err := os.Open(path)
 			if err != nil {
@@ -51,10 +61,34 @@ func (p *Planner) Files(paths []string, stdin io.Reader) (findings []Finding, er
 	if len(findings) == 0 {
 		return nil, fmt.Errorf("there is no object of External Secrets Operator's in %s", strings.Join(paths, ", "))
 	}
-	return findings, nil
+	return p.relate(findings), nil
 }
 
-func (p *Planner) file(name string, in io.Reader) (findings []Finding) {
+// relate judges the objects of one input together.
+func (p *Planner) relate(objects []judged) (findings []Finding) {
+	all := inventory{}
+	for _, o := range objects {
+		if o.Object != nil {
+			all.add(o)
+		}
+	}
+	for _, o := range objects {
+		if o.Verdict == Accepted {
+			p.followDependencies(o, all)
+		}
+		if o.Verdict == Accepted {
+			o.Differences = p.differences(o, all)
+		}
+		findings = append(findings, *o.Finding)
+	}
+	return findings
+}
+
+func unreadable(file, format string, args ...any) judged {
+	return judged{Finding: &Finding{File: file, Verdict: Unreadable, Detail: fmt.Sprintf(format, args...)}}
+}
+
+func (p *Planner) file(name string, in io.Reader) (findings []judged) {
 	text, err := io.ReadAll(io.LimitReader(transform.NewReader(in, unicode.BOMOverride(transform.Nop)), maxFile+1))
 	if len(text) > maxFile {
 		err = fmt.Errorf("it is over the limit of %d MiB", maxFile>>20)
@@ -74,19 +108,19 @@ func (p *Planner) file(name string, in io.Reader) (findings []Finding) {
 		if !json.Valid(raw) {
 			raw = nil
 			if render.ParseYAML(document, &raw) != nil {
-				findings = append(findings, Finding{File: name, Verdict: Unreadable, Detail: fmt.Sprintf("document %d is not valid YAML", n)})
+				findings = append(findings, unreadable(name, "document %d is not valid YAML", n))
 				continue
 			}
 		}
 		findings = append(findings, p.document(name, n, raw)...)
 	}
 	if !errors.Is(err, io.EOF) {
-		findings = append(findings, Finding{File: name, Verdict: Unreadable, Detail: err.Error()})
+		findings = append(findings, unreadable(name, "%s", err))
 	}
 	return findings
 }
 
-func (p *Planner) document(file string, n int, raw json.RawMessage) (findings []Finding) {
+func (p *Planner) document(file string, n int, raw json.RawMessage) (findings []judged) {
 	if len(raw) == 0 || string(raw) == "null" {
 		return nil
 	}
@@ -100,9 +134,10 @@ func (p *Planner) document(file string, n int, raw json.RawMessage) (findings []
 	group := o.GroupVersionKind().Group
 	switch ours := group == api.Group || group == api.GeneratorGroup; {
 	case ours && errors.As(err, &mismatch):
-		return []Finding{{File: file, Kind: o.Kind, Name: o.Name, Verdict: Invalid, Detail: strings.TrimPrefix(mismatch.Field, "Object.") + ": has the wrong type"}}
+		detail := strings.TrimPrefix(mismatch.Field, "Object.") + ": has the wrong type"
+		return []judged{{Finding: &Finding{File: file, Kind: o.Kind, Name: o.Name, Verdict: Invalid, Detail: detail}}}
 	case o.Kind == "" || o.APIVersion == "" || err != nil && ours:
-		return []Finding{{File: file, Verdict: Unreadable, Detail: fmt.Sprintf("document %d is not a whole object", n)}}
+		return []judged{unreadable(file, "document %d is not a whole object", n)}
 	case strings.HasSuffix(o.Kind, "List"):
 		for _, item := range o.Items {
 			findings = append(findings, p.document(file, n, item)...)
@@ -113,7 +148,7 @@ func (p *Planner) document(file string, n int, raw json.RawMessage) (findings []
 		if f.File = file; o.APIVersion != served && o.APIVersion != served+"beta1" && slices.Contains(api.Kinds(), o.Kind) {
 			f.Verdict, f.Detail = Unsupported, "apiVersion: "+o.APIVersion+" is not supported"
 		}
-		findings = append(findings, f)
+		findings = append(findings, judged{&o.Object, &f})
 	}
 	return findings
 }

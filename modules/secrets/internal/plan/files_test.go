@@ -1,10 +1,16 @@
 package plan
 
 import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/pintle-dev/pintle/modules/secrets/internal/validate"
+	"github.com/pintle-dev/pintle/modules/secrets/provider"
+	"github.com/pintle-dev/pintle/modules/secrets/provider/fake"
 )
 
 func TestEveryDocumentIsJudgedWhateverTheLineEndings(t *testing.T) {
@@ -19,5 +25,37 @@ func TestEveryDocumentIsJudgedWhateverTheLineEndings(t *testing.T) {
 	}
 	if _, err := p.Files([]string{"-"}, strings.NewReader("")); err == nil {
 		t.Error("an empty input passed")
+	}
+}
+
+func TestFilesAreJudgedTogetherAndHiddenOnesAreNotRead(t *testing.T) {
+	object := func(version, kind, name, spec string) string {
+		return fmt.Sprintf("---\napiVersion: external-secrets.io/%s\nkind: %s\nmetadata: {name: %s}\nspec: {%s}\n", version, kind, name, spec)
+	}
+	users := func(store string) string {
+		reads := "secretStoreRef: {name: " + store + ", kind: ClusterSecretStore}, dataFrom: [{find: {path: p, name: {regexp: a}}}]"
+		return object("v1", "ExternalSecret", store, reads) + object("v1", "ClusterExternalSecret", store, "externalSecretSpec: {"+reads+"}") +
+			object("v1alpha1", "PushSecret", store, "secretStoreRefs: [{name: "+store+", kind: ClusterSecretStore}], selector: {secret: {name: s}}")
+	}
+	folder := t.TempDir()
+	for name, text := range map[string]string{
+		"a.yaml":   users("fake") + users("doppler") + users("elsewhere"),
+		"z.yaml":   object("v1", "ClusterSecretStore", "fake", "provider: {fake: {}}") + object("v1", "ClusterSecretStore", "doppler", "provider: {doppler: {}}"),
+		"._a.yaml": "\x00\x05", ".git/x.json": "{",
+	} {
+		path := filepath.Join(folder, name)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(text), 0o600)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	p := &Planner{Rules: &validate.Rules{Providers: map[string]provider.Provider{"fake": fake.New(fake.Options{})}}}
+	found, err := p.Files([]string{folder}, nil)
+	var got []string
+	for _, f := range found {
+		got = append(got, fmt.Sprintf("%s%d", f.Verdict, len(f.Differences)))
+	}
+	const want = "[accepted1 accepted1 accepted1 blocked0 blocked0 blocked0 accepted0 accepted0 accepted0 accepted0 unsupported0]"
+	if fmt.Sprint(got) != want || err != nil {
+		t.Errorf("got %v, %v", got, err)
 	}
 }

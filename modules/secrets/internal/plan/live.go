@@ -1,184 +1,244 @@
 package plan
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
+	"errors"
 	"fmt"
-	"slices"
+	"path"
 	"strings"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/pintle-dev/pintle/modules/secrets/internal/api"
 	"github.com/pintle-dev/pintle/modules/secrets/internal/due"
 	"github.com/pintle-dev/pintle/modules/secrets/internal/layout"
+	"github.com/pintle-dev/pintle/modules/secrets/internal/render"
 )
-
-func objectOf(u *unstructured.Unstructured) (*api.Object, error) {
-	var o api.Object
-	raw, err := u.MarshalJSON()
-	if err == nil {
-		err = json.Unmarshal(raw, &o)
-	}
-	return &o, err
-}
-
-// list returns nothing for a kind that is not installed.
-func (p *Planner) list(ctx context.Context, kind, namespace string) (all []*api.Object, err error) {
-	if api.IsClusterScoped(kind) {
-		namespace = ""
-	}
-	for options := (metav1.ListOptions{Limit: 500}); ; {
-		page, err := p.Cluster.Resource(api.ResourceOf(kind)).Namespace(namespace).List(ctx, options)
-		if apierrors.IsNotFound(err) {
-			return nil, nil
-		} else if err != nil {
-			return nil, fmt.Errorf("listing %ss: %w", kind, err)
-		}
-		for i := range page.Items {
-			o, err := objectOf(&page.Items[i])
-			if err != nil {
-				return nil, fmt.Errorf("reading the %s %s: %w", kind, page.Items[i].GetName(), err)
-			}
-			all = append(all, o)
-		}
-		if options.Continue = page.GetContinue(); options.Continue == "" {
-			return all, nil
-		}
-	}
-}
-
-func (p *Planner) get(ctx context.Context, kind, namespace, name string) (*api.Object, error) {
-	if api.IsClusterScoped(kind) {
-		namespace = ""
-	}
-	u, err := p.Cluster.Resource(api.ResourceOf(kind)).Namespace(namespace).Get(ctx, name, metav1.GetOptions{})
-	if err != nil {
-		return nil, err
-	}
-	return objectOf(u)
-}
-
-// Externals returns the named ExternalSecrets of a namespace, or with no names all of them.
-func (p *Planner) Externals(ctx context.Context, namespace string, names []string) (all []*api.Object, err error) {
-	if len(names) == 0 {
-		return p.list(ctx, "ExternalSecret", namespace)
-	}
-	for _, name := range names {
-		o, err := p.get(ctx, "ExternalSecret", namespace, name)
-		if err != nil {
-			return nil, fmt.Errorf("in the namespace %s: %w", namespace, err)
-		}
-		all = append(all, o)
-	}
-	return all, nil
-}
-
-type reference struct{ kind, namespace, name string }
-
-// referencesOf returns the stores and generators that a spec names.
-func referencesOf(spec *api.ExternalSpec, namespace string) (all []reference) {
-	for _, source := range spec.Sources() {
-		store := spec.StoreOf(source)
-		ref := reference{store.Kind, namespace, store.Name}
-		if source.Generator != nil {
-			ref = reference{source.Generator.Kind, namespace, source.Generator.Name}
-		} else if store.Kind == api.KindClusterStore {
-			ref.namespace = ""
-		}
-		if !slices.Contains(all, ref) {
-			all = append(all, ref)
-		}
-	}
-	return all
-}
 
 // Live judges the objects of a namespace, or of all for "".
 func (p *Planner) Live(ctx context.Context, namespace string) (findings []Finding, err error) {
-	verdicts := map[reference]Verdict{}
+	all := inventory{}
+	// The kinds come in an order in which each follows those that it depends on.
 	for _, kind := range append(api.Kinds(), "ClusterPushSecret", "ClusterGenerator") {
 		objects, err := p.list(ctx, kind, namespace)
-		if err != nil {
+		if errors.Is(err, errNotServed) && kind != "ExternalSecret" {
+			continue
+		} else if err != nil {
 			return nil, err
 		}
-		for _, o := range objects {
-			f := p.judge(o)
-			if kind == "ExternalSecret" && f.Verdict == Accepted {
-				if f.Verdict, f.Detail, err = p.foresee(ctx, o, verdicts); err != nil {
-					return nil, err
-				}
+		for _, object := range objects {
+			o := judged{object, new(p.judge(object))}
+			if err := p.foresee(ctx, o, all); err != nil {
+				return nil, fmt.Errorf("judging the %s %s: %w", kind, path.Join(object.Namespace, object.Name), err)
 			}
-			verdicts[reference{kind, o.Namespace, o.Name}], findings = f.Verdict, append(findings, f)
+			all.add(o)
+			findings = append(findings, *o.Finding)
 		}
 	}
 	return findings, nil
 }
 
-// target returns nil if there is none.
-func (p *Planner) target(ctx context.Context, t layout.Target) (*unstructured.Unstructured, error) {
-	resource := schema.GroupVersionResource{Version: "v1", Resource: "secrets"}
-	if m := t.Spec.Manifest; m != nil {
-		r := p.Targets[slices.Index(p.TargetKinds, m.GroupVersionKind())]
-		resource = schema.GroupVersionResource{Group: r.Group, Version: r.Version, Resource: r.Plural}
-	}
-	found, err := p.Cluster.Resource(resource).Namespace(t.Owner.Namespace).Get(ctx, t.Name(), metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return nil, nil
-	}
-	return found, err
-}
+// obstacle says why an object would not be served. Any other error is a failure of the plan itself.
+type obstacle struct{ error }
+
+func obstructed(format string, args ...any) error { return obstacle{fmt.Errorf(format, args...)} }
 
 // foresee follows the controller's decision at its first run.
-func (p *Planner) foresee(ctx context.Context, o *api.Object, verdicts map[reference]Verdict) (Verdict, string, error) {
-	spec, _ := p.External(o.Spec)
-	for _, ref := range referencesOf(spec, o.Namespace) {
-		switch verdict := verdicts[ref]; verdict {
-		case Accepted:
-		case Ignored:
-			return Ignored, fmt.Sprintf("the %s %s is another controller's", ref.kind, ref.name), nil
-		case "":
-			return Blocked, fmt.Sprintf("the %s %s does not exist", ref.kind, ref.name), nil
-		default:
-			return Blocked, fmt.Sprintf("the %s %s is %s", ref.kind, ref.name, verdict), nil
-		}
+func (p *Planner) foresee(ctx context.Context, o judged, all inventory) (err error) {
+	if why := p.foreignPart(o.Object, all); why != "" {
+		o.Verdict, o.Detail = Ignored, why
 	}
-	t := layout.Target{Owner: &o.ObjectMeta, Spec: spec.Target}
+	if o.Verdict == Accepted {
+		p.followDependencies(o, all)
+	}
+	if o.Verdict != Accepted {
+		return nil
+	}
+	o.Differences = p.differences(o, all)
+	switch o.Object.Kind {
+	case api.KindStore, api.KindClusterStore, "VaultDynamicSecret":
+		err = p.open(ctx, o.Object, o.Object.Namespace)
+	case "ExternalSecret":
+		err = p.foreseeExternal(ctx, o, all)
+	case "PushSecret":
+		err = p.foreseePush(ctx, o, all)
+	}
+	if _, blocked := errors.AsType[obstacle](err); blocked {
+		o.Verdict, o.Detail = Blocked, err.Error()
+		return nil
+	}
+	return err
+}
+
+func (p *Planner) foreseeExternal(ctx context.Context, o judged, all inventory) error {
+	spec := p.externalSpecOf(o.Object)
+	t := layout.For(o.Object, spec)
 	found, err := p.target(ctx, t)
 	if err != nil {
-		return "", "", err
+		return err
 	}
-	policy, status := spec.Target.CreationPolicy, o.Status
-	if found != nil && policy != api.None {
+	if found != nil && spec.Target.CreationPolicy != api.None {
 		if err := t.CheckOwner(found, false); err != nil {
-			return Blocked, err.Error(), nil
+			return obstacle{err}
+		}
+		o.Differences = append(o.Differences, p.targetDifferences(o, all, t, found)...)
+	}
+	if err := p.checkInputs(ctx, o.Object, spec.Target.Template, all); err != nil {
+		return err
+	}
+	why := whyExternal(o.Object, spec, t, found)
+	if why == "" {
+		o.Verdict = Unchanged
+		return nil
+	}
+	for _, ref := range referencesOf(spec, o.Object.Namespace) {
+		store, _ := all.find(ref, "")
+		if ready := store.Status.Ready(); ready.Status == "False" {
+			return obstructed("%s, and the %s %s is not ready: %s", why, ref.kind, ref.name, ready.Message)
 		}
 	}
+	o.Verdict, o.Detail = Sync, why
+	if frozen := found != nil && spec.Target.Immutable; spec.Generates() && !frozen {
+		o.Verdict = Regenerate
+	}
+	return nil
+}
+
+func lastSync(status *api.Status) time.Time {
+	if status.RefreshTime == nil {
+		return time.Time{}
+	}
+	return status.RefreshTime.Time
+}
+
+// whyExternal returns "" if the ExternalSecret would not be synced. found is its target, or nil.
+func whyExternal(o *api.Object, spec *api.ExternalSpec, t layout.Target, found *unstructured.Unstructured) string {
+	policy, status := spec.Target.CreationPolicy, &o.Status
 	repaired := policy != api.Orphan && policy != api.None
-	_, closed := due.Blocked(spec.SyncWindows, time.Now())
-	var why string
+	wasMissing := strings.HasSuffix(status.Ready().Reason, "Missing")
+	var refreshBy time.Time
+	if found != nil {
+		refreshBy = layout.RefreshBy(found)
+	}
+	next := due.External(spec, o.UID, lastSync(status), refreshBy)
+	adopted := spec.Once() && spec.Generates() && found != nil && t.WroteBefore(found) && (policy != api.Owner || t.Stamped(found))
 	switch {
-	case status.SyncedResourceVersion == "" && spec.Once() && spec.Generates() && found != nil && t.WroteBefore(found) && (policy != api.Owner || t.Stamped(found)):
+	case status.SyncedResourceVersion == "" && adopted:
+		return ""
 	case status.SyncedResourceVersion == "":
-		why = "it has never synced"
-	case status.SyncedResourceVersion != api.SyncedVersion(&o.ObjectMeta) && !spec.Once():
-		why = "it was edited since its last sync"
-	case repaired && found == nil && !strings.HasSuffix(status.Ready().Reason, "Missing"):
-		why = "its target is missing"
-	case repaired && found != nil && !t.Stamped(found):
-		why = "its target does not match its hash"
-	case status.Ready().Status != "True" && !spec.Once() && !spec.Generates():
-		why = "its last sync failed"
-	case spec.RefreshPolicy == api.Periodic && !spec.Once() && !closed && (status.RefreshTime == nil || time.Since(status.RefreshTime.Time) >= spec.RefreshInterval.Value()):
-		why = "its refresh is due"
+		return "it has never synced"
+	case status.SyncedResourceVersion != t.Scheme.SyncedVersion(&o.ObjectMeta) && !spec.Once():
+		return "it was edited since its last sync"
+	case repaired && found == nil && (!wasMissing || policy != api.Merge):
+		return "its target is missing"
+	case repaired && found != nil && (wasMissing || !t.Stamped(found)):
+		return "its target does not match its hash"
+	case status.Ready().Status != "True" && due.Follows(spec):
+		return "its last sync failed"
+	case !next.IsZero() && !next.After(time.Now()):
+		return "its refresh is due"
 	}
+	return ""
+}
+
+func (p *Planner) foreseePush(ctx context.Context, o judged, all inventory) error {
+	spec, _ := p.Push(o.Spec)
+	refs := all.storesOf(spec, o.Object.Namespace)
+	if len(refs) == 0 {
+		return obstructed("spec.secretStoreRefs selects no store")
+	}
+	for _, ref := range refs {
+		store, _ := all.find(ref, "")
+		if store.Verdict == Ignored {
+			continue
+		}
+		if err := p.checkPushTo(spec, store.Object); err != nil {
+			return obstructed("the %s %s: %w", ref.kind, ref.name, err)
+		}
+	}
+	if err := p.checkInputs(ctx, o.Object, spec.Template, all); err != nil {
+		return err
+	}
+	why := whyPush(o.Object, spec)
 	if why == "" {
-		return Unchanged, "", nil
-	} else if spec.Generates() {
-		return Regenerate, why, nil
+		o.Verdict = Unchanged
+		return nil
 	}
-	return Sync, why, nil
+	if source := spec.Selector.Secret; source != nil && source.Name != "" {
+		if _, err := fetch[corev1.Secret](ctx, p, "Secret", o.Object.Namespace, source.Name); err != nil {
+			return fmt.Errorf("%s, and %w", why, err)
+		}
+	}
+	o.Verdict, o.Detail = Sync, why
+	if spec.Selector.Generator != nil && spec.UpdatePolicy != "IfNotExists" {
+		o.Verdict = Regenerate
+	}
+	if spec.DeletionPolicy == api.Delete && len(o.Status.SyncedPushSecrets) > 0 && api.SpecEdited(&o.ObjectMeta, &o.Status) {
+		o.Detail += "; the remote values that it no longer names are deleted"
+	}
+	return nil
+}
+
+// whyPush returns "" if the PushSecret would not be synced.
+func whyPush(o *api.Object, spec *api.PushSpec) string {
+	switch status := &o.Status; {
+	case status.SyncedResourceVersion == "":
+		return "it has never synced"
+	case status.SyncedResourceVersion != api.SchemeOf(status, "").SyncedVersion(&o.ObjectMeta):
+		return "it was edited since its last sync"
+	case status.Ready().Status != "True":
+		return "its last sync failed"
+	case spec.RefreshInterval.Value() > 0 && !due.Push(spec, o.UID, lastSync(status)).After(time.Now()):
+		return "its refresh is due"
+	}
+	return ""
+}
+
+// checkInputs checks that an object may use its stores, and that its templates are there.
+func (p *Planner) checkInputs(ctx context.Context, o *api.Object, template *api.Template, all inventory) error {
+	for _, ref := range p.dependencies(o, all) {
+		store, _ := all.find(ref, "")
+		if ref.kind != api.KindClusterStore || store.Verdict == Ignored {
+			continue
+		}
+		if err := p.openFor(ctx, store.Object, o.Namespace); err != nil {
+			return fmt.Errorf("the %s %s: %w", ref.kind, ref.name, err)
+		}
+	}
+	if template == nil {
+		return nil
+	}
+	for _, from := range template.From {
+		if err := p.checkTemplates(ctx, o.Namespace, from); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *Planner) checkTemplates(ctx context.Context, namespace string, from api.TemplateFrom) error {
+	check := func(ref *api.TemplateRef, texts map[string]string) error {
+		for _, item := range ref.Items {
+			text, found := texts[item.Key]
+			// The parser's message could quote a template that is kept in a Secret.
+			if !found || render.Check(text) != nil {
+				return obstructed("the template %s of %s is missing, or is not valid here", item.Key, ref.Name)
+			}
+		}
+		return nil
+	}
+	if ref := from.ConfigMap; ref != nil {
+		found, err := fetch[corev1.ConfigMap](ctx, p, "ConfigMap", namespace, ref.Name)
+		if err := cmp.Or(err, check(ref, found.Data)); err != nil {
+			return err
+		}
+	}
+	if ref := from.Secret; ref != nil {
+		found, err := fetch[corev1.Secret](ctx, p, "Secret", namespace, ref.Name)
+		return cmp.Or(err, check(ref, render.Strings(found.Data)))
+	}
+	return nil
 }

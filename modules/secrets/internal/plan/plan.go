@@ -10,19 +10,38 @@ import (
 	"text/tabwriter"
 	"unicode"
 
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 
 	"github.com/pintle-dev/pintle"
 	"github.com/pintle-dev/pintle/modules/secrets/internal/api"
+	"github.com/pintle-dev/pintle/modules/secrets/internal/guard"
+	"github.com/pintle-dev/pintle/modules/secrets/internal/stores"
 	"github.com/pintle-dev/pintle/modules/secrets/internal/validate"
 )
 
 // Planner has the operator's settings.
 type Planner struct {
 	*validate.Rules
-	Class   string
-	Targets []pintle.Resource
-	Cluster dynamic.Interface
+	Class    string
+	Targets  []pintle.Resource
+	Accounts labels.Selector
+	Network  guard.Network
+	Cluster  dynamic.Interface
+
+	// These remember what was learnt of the cluster: each kind's version, and what opening a store gave.
+	served   map[string]schema.GroupVersionResource
+	opened   map[reference]error
+	readOnly map[string]bool // by provider
+}
+
+// New returns a planner with no cluster.
+func New(s stores.Settings, targets []pintle.Resource) *Planner {
+	return &Planner{
+		Rules: s.Rules, Class: s.Class, Accounts: s.Accounts, Network: s.Network, Targets: targets,
+		served: map[string]schema.GroupVersionResource{}, opened: map[reference]error{}, readOnly: map[string]bool{},
+	}
 }
 
 // Verdict is what would become of an object.
@@ -49,6 +68,8 @@ type Finding struct {
 	Name      string  `json:"name,omitempty"`
 	Verdict   Verdict `json:"verdict"`
 	Detail    string  `json:"detail,omitempty"`
+	// Differences says how the object would be served otherwise than by External Secrets Operator.
+	Differences []string `json:"differences,omitempty"`
 }
 
 func (p *Planner) judge(o *api.Object) Finding {
@@ -97,6 +118,9 @@ func WriteText(w io.Writer, findings []Finding) error {
 		counts[f.Verdict]++
 		subject := strings.Join(strings.Fields(f.File+" "+f.Kind+" "+strings.TrimPrefix(f.Namespace+"/"+f.Name, "/")), " ")
 		fmt.Fprintf(out, "%s\t%s\t%s\n", f.Verdict, Printable(subject), Printable(f.Detail))
+		for _, difference := range f.Differences {
+			fmt.Fprintf(out, "  differs\t%s\t%s\n", Printable(subject), Printable(difference))
+		}
 	}
 	totals := []string{fmt.Sprintf("%d in all", len(findings))}
 	for _, v := range []Verdict{Accepted, Unchanged, Sync, Regenerate, Ignored, Blocked, Unsupported, Invalid, Unreadable} {

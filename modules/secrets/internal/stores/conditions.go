@@ -2,6 +2,7 @@ package stores
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -14,8 +15,24 @@ import (
 
 // admit checks a ClusterSecretStore's conditions.
 func (p *Pool) admit(ctx context.Context, s *Store, namespace string) error {
-	conditions := s.entry.Spec.Conditions
-	if len(conditions) == 0 || s.Kind != api.KindClusterStore || namespace == "" {
+	if s.Kind != api.KindClusterStore || namespace == "" {
+		return nil
+	}
+	return Admit(s.entry.Spec.Conditions, namespace, func() (map[string]string, error) {
+		ns, err := p.Namespaces.Get(ctx, "", namespace)
+		if err != nil {
+			return nil, explain("Namespace", namespace, err)
+		}
+		return ns.Labels, nil
+	})
+}
+
+// ErrNotAdmitted refuses a namespace that a ClusterSecretStore's conditions leave out.
+var ErrNotAdmitted = errors.New("its conditions do not admit the namespace")
+
+// Admit checks a namespace against conditions. It asks for the namespace's labels only if it needs them.
+func Admit(conditions []api.StoreCondition, namespace string, labelsOf func() (map[string]string, error)) error {
+	if len(conditions) == 0 {
 		return nil
 	}
 	matches := func(pattern string) bool {
@@ -27,16 +44,13 @@ func (p *Pool) admit(ctx context.Context, s *Store, namespace string) error {
 			return nil
 		}
 		if c.Selector != nil {
-			ns, err := p.Namespaces.Get(ctx, "", namespace)
-			if err != nil {
-				return explain("Namespace", namespace, err)
-			}
-			if Selects(c.Selector, ns.Labels) {
-				return nil
+			have, err := labelsOf()
+			if err != nil || Selects(c.Selector, have) {
+				return err
 			}
 		}
 	}
-	return fmt.Errorf("its conditions do not admit the namespace %s", namespace)
+	return fmt.Errorf("%w %s", ErrNotAdmitted, namespace)
 }
 
 // Selects is false for a selector that is nil or not valid.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -31,6 +32,11 @@ type Session struct {
 	finds shared[string, map[string][]byte]
 	// writing has a channel for each key that is being changed, which is closed at the end.
 	writing sync.Map
+
+	mu sync.Mutex
+	// recheck asks for a check of the store, which a refusal last did at recheckedAt.
+	recheck     func()
+	recheckedAt time.Time
 }
 
 func (s *Session) do(ctx context.Context, call string, operation func(context.Context) error) error {
@@ -40,8 +46,47 @@ func (s *Session) do(ctx context.Context, call string, operation func(context.Co
 		status = "error"
 	}
 	s.calls.WithLabelValues(call, status).Inc()
+	if call != "Check" && ctx.Err() == nil && mayBeRefusal(err) {
+		s.suspect()
+	}
 	return err
 }
+
+// mayBeRefusal reports whether an error can mean that the store's credentials no longer work.
+func mayBeRefusal(err error) bool {
+	harmless := []error{provider.ErrNotFound, provider.ErrNoProperty, provider.ErrTemporary, provider.ErrNotManaged, provider.ErrExists}
+	return err != nil && !slices.ContainsFunc(harmless, func(known error) bool { return errors.Is(err, known) })
+}
+
+// recheckEvery bounds the checks that refused calls cause.
+const recheckEvery = 10 * time.Second
+
+// OnRefusal sets what is called when the provider refuses a call, so that the store does not go on saying that it is valid.
+func (s *Session) OnRefusal(recheck func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.recheck = recheck
+}
+
+func (s *Session) suspect() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.recheck != nil && time.Since(s.recheckedAt) > recheckEvery {
+		s.recheckedAt = time.Now()
+		s.recheck()
+	}
+}
+
+// Expiry returns when the store's credentials end, or the zero time if that is not known.
+func (s *Session) Expiry() time.Time {
+	if expiring, knows := s.client.(interface{ Expiry() time.Time }); knows {
+		return expiring.Expiry()
+	}
+	return time.Time{}
+}
+
+// Provider returns the provider's name.
+func (s *Session) Provider() string { return s.provider.Name() }
 
 // Check reports whether the store can be used.
 func (s *Session) Check(ctx context.Context) error { return s.do(ctx, "Check", s.client.Check) }
@@ -66,7 +111,8 @@ func (s *Session) Find(ctx context.Context, q provider.Query, since time.Time) (
 	if !finds {
 		return nil, &provider.UnsupportedError{Field: "find, with this provider,"}
 	}
-	return s.finds.get(ctx, fmt.Sprintf("%q %q %q", q.Path, q.Name, q.Tags), since, func() (values map[string][]byte, err error) {
+	key := fmt.Sprintf("%q %t %q %#v", q.Path, q.EmptyPath, q.Name, q.Tags)
+	return s.finds.get(ctx, key, since, func() (values map[string][]byte, err error) {
 		err = s.do(ctx, "Find", func(ctx context.Context) error {
 			values, err = finder.Find(ctx, q)
 			return err
@@ -96,13 +142,44 @@ func (s *Session) Writes() bool {
 	return writes
 }
 
-// Write pushes an item. With keep it leaves one that exists alone, and then reports false.
-func (s *Session) Write(ctx context.Context, item provider.Item, keep bool) (wrote bool, err error) {
+// WritesWholeValues reports whether a push ignores its property.
+func (s *Session) WritesWholeValues() bool {
+	_, whole := s.client.(interface{ WritesWholeValues() })
+	return whole
+}
+
+// NestsProperties reports whether a pushed property with dots is a path.
+func (s *Session) NestsProperties() bool {
+	_, flat := s.client.(interface{ WritesFlatProperties() })
+	return !flat
+}
+
+// Identify returns the same text for a secret whichever store of this provider reaches it, or "" if there is no such secret.
+// If the provider cannot tell, secrets with the same key count as one.
+func (s *Session) Identify(ctx context.Context, key string) (identity string, err error) {
+	identifier, knows := s.client.(interface {
+		Identify(ctx context.Context, key string) (string, error)
+	})
+	if !knows {
+		return key, nil
+	}
+	err = s.do(ctx, "Identify", func(ctx context.Context) error {
+		identity, err = identifier.Identify(ctx, key)
+		return err
+	})
+	if errors.Is(err, provider.ErrNotFound) {
+		return "", nil
+	}
+	return identity, err
+}
+
+// Write pushes an item. It reports false if it left one that exists alone.
+func (s *Session) Write(ctx context.Context, item provider.Item) (wrote bool, err error) {
 	if err := validate.Options(s.provider, item.Options); err != nil {
 		return false, fmt.Errorf("metadata.spec: %w", err)
 	}
 	err = s.change(ctx, item.Key, func(w provider.Writer) error {
-		if keep {
+		if item.KeepExisting {
 			secret, err := s.Read(ctx, provider.Ref{Key: item.Key, Property: item.Property}, time.Now())
 			if err == nil {
 				_, err = secret.Value(item.Property)
@@ -111,8 +188,14 @@ func (s *Session) Write(ctx context.Context, item provider.Item, keep bool) (wro
 				return err
 			}
 		}
-		wrote = true
-		return s.do(ctx, "Write", func(ctx context.Context) error { return w.Write(ctx, item) })
+		return s.do(ctx, "Write", func(ctx context.Context) error {
+			err := w.Write(ctx, item)
+			wrote = err == nil
+			if errors.Is(err, provider.ErrExists) {
+				return nil
+			}
+			return err
+		})
 	})
 	return wrote, err
 }

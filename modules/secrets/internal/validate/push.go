@@ -3,6 +3,7 @@ package validate
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -35,15 +36,28 @@ func (r *Rules) Push(raw json.RawMessage) (s *api.PushSpec, p Problems) {
 	default:
 		p.selector("spec.selector.secret.selector", secret.Selector)
 	}
+	seen := map[string]bool{}
 	for i := range s.Data {
 		d, field := &s.Data[i], at("spec.data", i)
-		p.required(field+".match.remoteRef.remoteKey", d.Match.Remote.Key)
+		p.required(field+".match.remoteRef.remoteKey", string(d.Match.Remote.Key))
+		place := fmt.Sprintf("%q", d.Match.Remote)
+		if seen[place] {
+			p.invalid(field+".match.remoteRef", "%q is pushed twice", d.ID())
+		}
+		seen[place] = true
 		r.pushOptions(&p, field, &d.Conversion, d.Metadata)
 	}
 	for i := range s.DataTo {
 		d, field := &s.DataTo[i], at("spec.dataTo", i)
 		if d.Store != nil {
 			p.pushStore(field+".storeRef", d.Store)
+			mayBe := func(listed api.PushStore) bool { return listed.Selector != nil || listed.StoreRef == d.Store.StoreRef }
+			if d.Store.Name != "" && !slices.ContainsFunc(s.Stores, mayBe) {
+				p.invalid(field+".storeRef", "the %s %s is not in spec.secretStoreRefs", d.Store.Kind, d.Store.Name)
+			}
+		}
+		if d.RemoteKey != "" && len(d.Rewrite) > 0 {
+			p.invalid(field+".rewrite", "cannot go with remoteKey")
 		}
 		if d.Match != nil {
 			p.pattern(field+".match.regexp", d.Match.Regexp)

@@ -1,0 +1,163 @@
+package plan
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/tidwall/gjson"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/pintle-dev/pintle/modules/secrets/internal/api"
+	"github.com/pintle-dev/pintle/modules/secrets/internal/guard"
+	"github.com/pintle-dev/pintle/modules/secrets/internal/stores"
+	"github.com/pintle-dev/pintle/modules/secrets/internal/validate"
+	"github.com/pintle-dev/pintle/modules/secrets/provider"
+)
+
+// providerOf returns the name and the configuration of the provider of a valid store or VaultDynamicSecret.
+func (p *Planner) providerOf(o *api.Object) (name string, config json.RawMessage) {
+	if o.Kind == "VaultDynamicSecret" {
+		spec, _ := p.Dynamic(o)
+		return "vault", spec.Provider
+	}
+	spec, _ := p.Store(o)
+	for name, config := range spec.Provider {
+		return name, config
+	}
+	return "", nil
+}
+
+// open makes a store's client as the controller would, which reads its credentials and calls no provider.
+// namespace is that of its user, or "" for a ClusterSecretStore by itself.
+func (p *Planner) open(ctx context.Context, store *api.Object, namespace string) error {
+	name, config := p.providerOf(store)
+	for _, address := range gjson.GetManyBytes(config, "server", "server.url", "url") {
+		to, err := url.Parse(address.Str)
+		if err == nil && to.Host != "" && !p.Network.Allows(to.Hostname()) {
+			return obstructed("the host %s is not among those that the operator allows", to.Hostname())
+		}
+	}
+	r := &resolver{planner: p, scope: p.Scope(store.Kind), namespace: namespace}
+	client, err := p.Providers[name].Open(ctx, config, r)
+	switch {
+	case r.failure != nil:
+		return r.failure
+	case errors.Is(err, stores.ErrReferent):
+		return nil
+	case err != nil:
+		return obstacle{err}
+	}
+	_, writes := client.(provider.Writer)
+	p.readOnly[name] = !writes
+	return nil
+}
+
+// openFor is open for a namespace that uses a ClusterSecretStore. It remembers its answers.
+func (p *Planner) openFor(ctx context.Context, store *api.Object, namespace string) error {
+	key := reference{store.Kind, namespace, store.Name}
+	if err, asked := p.opened[key]; asked {
+		return err
+	}
+	spec, _ := p.Store(store)
+	err := stores.Admit(spec.Conditions, namespace, func() (map[string]string, error) {
+		found, err := fetch[corev1.Namespace](ctx, p, "Namespace", "", namespace)
+		return found.Labels, err
+	})
+	if errors.Is(err, stores.ErrNotAdmitted) {
+		err = obstacle{err}
+	} else if err == nil {
+		err = p.open(ctx, store, namespace)
+	}
+	p.opened[key] = err
+	return err
+}
+
+// checkPushTo checks that a store takes a push, and the options of the entries that go to it.
+func (p *Planner) checkPushTo(spec *api.PushSpec, store *api.Object) error {
+	name, _ := p.providerOf(store)
+	if p.readOnly[name] {
+		return &provider.UnsupportedError{Field: "a push, with this provider,"}
+	}
+	var metadata []json.RawMessage
+	for _, d := range spec.Data {
+		metadata = append(metadata, d.Metadata)
+	}
+	for _, to := range spec.DataTo {
+		if to.IsFor(api.StoreRef{Kind: store.Kind, Name: store.Name}, store.Labels) {
+			metadata = append(metadata, to.Metadata)
+		}
+	}
+	for _, raw := range metadata {
+		var options api.PushMetadata
+		_ = json.Unmarshal(raw, &options) // It has been validated, or is absent.
+		if err := validate.Options(p.Providers[name], options.Spec); err != nil {
+			return fmt.Errorf("metadata.spec: %w", err)
+		}
+	}
+	return nil
+}
+
+// resolver serves a store's references from the cluster. Validation has kept them in their namespace.
+type resolver struct {
+	planner   *Planner
+	scope     provider.Scope
+	namespace string
+	// failure is trouble in reading the cluster, which says nothing of the store.
+	failure error
+}
+
+func resolve[T any](ctx context.Context, r *resolver, kind, namespace, name string) (found T, err error) {
+	if namespace == "" {
+		namespace, err = r.Namespace()
+		if err != nil {
+			return found, err
+		}
+	}
+	found, err = fetch[T](ctx, r.planner, kind, namespace, name)
+	if _, missing := errors.AsType[obstacle](err); err != nil && !missing {
+		r.failure = err
+	}
+	return found, err
+}
+
+func (r *resolver) Scope() provider.Scope { return r.scope }
+
+func (r *resolver) Namespace() (string, error) {
+	if r.namespace == "" {
+		return "", stores.ErrReferent
+	}
+	return r.namespace, nil
+}
+
+func (r *resolver) Secret(ctx context.Context, namespace, name string) (map[string][]byte, map[string]string, error) {
+	found, err := resolve[corev1.Secret](ctx, r, "Secret", namespace, name)
+	return found.Data, found.Labels, err
+}
+
+func (r *resolver) ConfigMap(ctx context.Context, namespace, name string) (map[string]string, error) {
+	found, err := resolve[corev1.ConfigMap](ctx, r, "ConfigMap", namespace, name)
+	return found.Data, err
+}
+
+var errPlanOnly = errors.New("a plan calls no provider")
+
+func (r *resolver) ServiceAccount(ctx context.Context, ref provider.ServiceAccountRef) (provider.Account, error) {
+	found, err := resolve[corev1.ServiceAccount](ctx, r, "ServiceAccount", ref.Namespace, ref.Name)
+	if required := r.planner.Accounts; err == nil && !r.scope.Cluster && !required.Matches(labels.Set(found.Labels)) {
+		err = fmt.Errorf("the ServiceAccount %s does not match %q, as the operator requires", ref.Name, required)
+	}
+	noToken := func(context.Context, []string, time.Duration) (string, error) { return "", errPlanOnly }
+	return provider.Account{Annotations: found.Annotations, Token: noToken}, err
+}
+
+func (r *resolver) HTTPClient(config *tls.Config) *http.Client {
+	return guard.Network{Dial: func(context.Context, string, string) (net.Conn, error) { return nil, errPlanOnly }}.Client(config)
+}
