@@ -75,8 +75,12 @@ func TestKubernetesExamplesCorpus(t *testing.T) {
 	noOp, label := checker(""), checker("yes")
 	operations := func(c checked, d objfile.Document) (patch.Patch, bool) {
 		var report *check.Report
-		var err error
-		for report, err = range c.Each(t.Context(), check.Prepare(c.app, []objfile.Document{d}, "default"), check.DefaultUser) {
+		// With no catalog, retired versions and unknown fields go through the mutators too.
+		inputs, err := check.Prepare(c.app, nil, []objfile.Document{d}, "default")
+		if err != nil {
+			t.Fatal(err)
+		}
+		for report, err = range c.Each(t.Context(), inputs, check.DefaultUser) {
 			break
 		}
 		if err != nil {

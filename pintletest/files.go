@@ -18,13 +18,21 @@ type FileResult struct {
 }
 
 // AdmitFiles does what the check command does with a file or a folder: it judges the creation of each
-// object, and of the Pods that workloads would make. Of the options, [As], [InNamespace] and [With] apply.
+// object, and of the Pods that workloads would make. The test fails on what check takes for bad input, such as an unknown field.
+// Of the options, [As], [InNamespace], [With], [KubernetesVersion] and [AllowUnknownFields] apply.
 func AdmitFiles(t testing.TB, app *pintle.App, path string, options ...AdmitOption) []FileResult {
 	t.Helper()
 	s := newSettings(options)
 	documents := readFiles(t, path)
 	resolve(t, app)
-	inputs := check.Prepare(declared(app), documents, s.namespace)
+	catalog, err := check.NewCatalog(declared(app), append(s.definitions(t, app), documents...), s.schemas)
+	if err != nil {
+		t.Fatal(err)
+	}
+	inputs, err := check.Prepare(declared(app), catalog, documents, s.namespace)
+	if err != nil {
+		t.Fatal(err)
+	}
 	checker := s.checker(t, app, check.Options{Objects: check.Objects(inputs)})
 	defer checker.Close()
 	var results []FileResult
@@ -37,14 +45,37 @@ func AdmitFiles(t testing.TB, app *pintle.App, path string, options ...AdmitOpti
 	return results
 }
 
-func readFiles(t testing.TB, path string) []objfile.Document {
+// KubernetesVersion tells [AdmitFiles] the cluster's version, such as "1.38". A later one than Pintle knows may have more kinds and fields.
+func KubernetesVersion(version string) AdmitOption {
+	return admitOption(func(s *settings) { s.schemas.KubernetesVersion = version })
+}
+
+// AllowUnknownFields makes an unknown field a warning in [AdmitFiles].
+func AllowUnknownFields() AdmitOption {
+	return admitOption(func(s *settings) { s.schemas.AllowUnknownFields = true })
+}
+
+// definitions returns the objects of [With] as documents, since there may be CRDs among them.
+func (s *settings) definitions(t testing.TB, app *pintle.App) []objfile.Document {
 	t.Helper()
 	var documents []objfile.Document
-	for d, err := range objfile.Read([]string{path}, nil) {
+	for _, object := range s.with {
+		encoded, err := stored(declared(app), object, s.namespace)
 		if err != nil {
-			t.Fatal(err)
+			t.Fatalf("pintletest.With: %v", err)
 		}
-		documents = append(documents, d)
+		for d := range objfile.Parse("pintletest.With", encoded) {
+			documents = append(documents, d)
+		}
+	}
+	return documents
+}
+
+func readFiles(t testing.TB, path string) []objfile.Document {
+	t.Helper()
+	documents, err := new(check.Reader).Read([]string{path}, func(err error) { t.Fatal(err) })
+	if err != nil {
+		t.Fatal(err)
 	}
 	if len(documents) == 0 {
 		t.Fatalf("%s holds no objects", path)

@@ -7,6 +7,7 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 
 	"github.com/pintle-dev/pintle"
+	"github.com/pintle-dev/pintle/internal/apischema"
 	"github.com/pintle-dev/pintle/internal/check"
 	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/internal/kinds"
@@ -28,6 +29,7 @@ type settings struct {
 	user        authenticationv1.UserInfo
 	dryRun      bool
 	with        []Object
+	schemas     apischema.Options
 }
 
 func newSettings(options []AdmitOption) *settings {

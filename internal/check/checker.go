@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/pintle-dev/pintle/internal/admission"
+	"github.com/pintle-dev/pintle/internal/apischema"
 	"github.com/pintle-dev/pintle/internal/codec"
 	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/internal/env"
@@ -97,11 +98,16 @@ type Admission struct {
 
 // Admit runs the mutators and then the validators. The request's objects must have their defaults.
 func (c *Checker) Admit(ctx context.Context, request *admission.Request) (*Admission, error) {
+	return c.admit(ctx, request, nil)
+}
+
+// admit also does what a CRD's schema has the API server do between the webhooks, if kind is not nil.
+func (c *Checker) admit(ctx context.Context, request *admission.Request, kind *apischema.Kind) (*Admission, error) {
 	if c.onCluster {
 		request = withObject(request, request.Object)
 		request.DryRun = true
 	}
-	first, object, err := c.mutate(ctx, request, request.Object)
+	first, object, err := c.mutate(ctx, request, kind, request.Object)
 	if err != nil {
 		return nil, err
 	}
@@ -111,7 +117,7 @@ func (c *Checker) Admit(ctx context.Context, request *admission.Request) (*Admis
 	}
 	warnOfOverwrites(a.Result)
 	if len(first.Patch) > 0 && !c.onCluster {
-		if err := c.mutateAgain(ctx, request, a); err != nil {
+		if err := c.mutateAgain(ctx, request, kind, a); err != nil {
 			return nil, err
 		}
 	}
@@ -121,6 +127,12 @@ func (c *Checker) Admit(ctx context.Context, request *admission.Request) (*Admis
 			return nil, err
 		}
 	}
+	if err := kind.Validate(validated.Object); err != nil {
+		if len(first.Patch) > 0 {
+			return nil, fmt.Errorf("as the mutators left it, %w", err)
+		}
+		return nil, err
+	}
 	for _, lane := range decl.Lanes {
 		if lane.Phase == decl.Validate && c.engine.Binds(lane, summaryOf(request)) {
 			a.Add(c.engine.Review(ctx, lane, validated))
@@ -129,7 +141,9 @@ func (c *Checker) Admit(ctx context.Context, request *admission.Request) (*Admis
 	return a, nil
 }
 
-func (c *Checker) mutate(ctx context.Context, request *admission.Request, object []byte) (*admission.Result, []byte, error) {
+func (c *Checker) mutate(
+	ctx context.Context, request *admission.Request, kind *apischema.Kind, object []byte,
+) (*admission.Result, []byte, error) {
 	all := &admission.Result{Summary: summaryOf(request)}
 	for _, lane := range decl.Lanes {
 		if lane.Phase != decl.Mutate || !all.Allowed() || !c.engine.Binds(lane, all.Summary) {
@@ -142,7 +156,7 @@ func (c *Checker) mutate(ctx context.Context, request *admission.Request, object
 		}
 		var err error
 		if object, err = patch.Apply(object, result.Patch); err == nil && request.Subresource == "" {
-			object, err = offline.Default(object, objectNamespace(request))
+			object, err = offline.DefaultAfter(object, objectNamespace(request), kind.ReceivePatched)
 		}
 		if err != nil {
 			return nil, nil, fmt.Errorf("applying the mutators' patch: %w", err)
@@ -152,8 +166,8 @@ func (c *Checker) mutate(ctx context.Context, request *admission.Request, object
 }
 
 // mutateAgain does what the API server does when a later webhook changes the object.
-func (c *Checker) mutateAgain(ctx context.Context, request *admission.Request, a *Admission) error {
-	second, again, err := c.mutate(ctx, request, a.Object)
+func (c *Checker) mutateAgain(ctx context.Context, request *admission.Request, kind *apischema.Kind, a *Admission) error {
+	second, again, err := c.mutate(ctx, request, kind, a.Object)
 	if err != nil || bytes.Equal(again, a.Object) {
 		return err
 	}

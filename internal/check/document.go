@@ -4,16 +4,19 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"iter"
+	"runtime"
 	"slices"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/pintle-dev/pintle/internal/admission"
+	"github.com/pintle-dev/pintle/internal/apischema"
 	"github.com/pintle-dev/pintle/internal/caches"
 	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/internal/kinds"
-	"github.com/pintle-dev/pintle/internal/objfile"
 )
 
 // Requester is who creates the documents, and where those without a namespace go.
@@ -33,10 +36,37 @@ type Report struct {
 	Kind, Namespace, Name string
 }
 
+// Each judges the creation of each input, and of the Pod that it would make, and yields the
+// verdicts in order until ctx ends. An error is an *objfile.Error: the document is at fault, not a rule.
+func (c *Checker) Each(ctx context.Context, inputs []Input, user authenticationv1.UserInfo) iter.Seq2[*Report, error] {
+	workers := runtime.GOMAXPROCS(0)
+	if c.rulesCanWrite() {
+		workers = 1
+	}
+	return func(yield func(*Report, error) bool) {
+		for batch := range batches(inputs) {
+			reports, errs := make([]*Report, len(batch)), make([]error, len(batch))
+			inParallel(workers, len(batch), func(i int) { reports[i], errs[i] = c.judge(ctx, batch[i], user) })
+			for i := range batch {
+				if ctx.Err() != nil || !yield(reports[i], errs[i]) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// rulesCanWrite reports whether one verdict could depend on an earlier one, as through a store.
+func (c *Checker) rulesCanWrite() bool {
+	return slices.ContainsFunc(c.app.Grants, func(g decl.Grant) bool {
+		return g.Where != decl.OnLeader && slices.Contains(g.Rule.Verbs, "create")
+	})
+}
+
 func (c *Checker) judge(ctx context.Context, in Input, user authenticationv1.UserInfo) (*Report, error) {
 	report, err := c.document(ctx, in, user)
 	if err != nil {
-		return nil, &objfile.Error{File: in.File, Line: in.Line, Err: fmt.Errorf("%s %s: %w", in.Kind, cmp.Or(in.Name, in.GenerateName), err)}
+		return nil, in.blame(err)
 	}
 	return report, nil
 }
@@ -52,7 +82,7 @@ func (c *Checker) document(ctx context.Context, d Input, user authenticationv1.U
 	if resource == kinds.Namespaces {
 		request.Namespace = d.Name
 	}
-	a, err := c.admitValid(caches.Creating(ctx, gvk, namespace, d.Name), request)
+	a, err := c.admitValid(caches.Creating(ctx, gvk, namespace, d.Name), request, d.kind)
 	if err != nil {
 		return nil, err
 	}
@@ -60,7 +90,10 @@ func (c *Checker) document(ctx context.Context, d Input, user authenticationv1.U
 		return nil, err
 	}
 	c.warnOfOtherVersions(gvk, a)
-	warnOfSlips(d.Document, gvk, a)
+	a.Warnings = append(a.Warnings, d.warnings...)
+	if _, builtIn := kinds.ByKind(gvk); (builtIn || d.kind != nil) && d.Name == "" && d.GenerateName == "" {
+		a.Warnings = append(a.Warnings, "it has no metadata.name: a cluster would refuse this object")
+	}
 	if err := c.AddPod(ctx, a); err != nil {
 		return nil, err
 	}
@@ -68,8 +101,8 @@ func (c *Checker) document(ctx context.Context, d Input, user authenticationv1.U
 }
 
 // admitValid takes an object that does not fit a rule's type for bad input, as the API server would.
-func (c *Checker) admitValid(ctx context.Context, request *admission.Request) (*Admission, error) {
-	a, err := c.Admit(ctx, request)
+func (c *Checker) admitValid(ctx context.Context, request *admission.Request, kind *apischema.Kind) (*Admission, error) {
+	a, err := c.admit(ctx, request, kind)
 	if err != nil {
 		return nil, err
 	}
@@ -86,7 +119,7 @@ func (c *Checker) AddPod(ctx context.Context, workload *Admission) error {
 	request, err := admission.PodRequest(workload.Object, workload.Summary.Kind.Kind, workload.Summary.Namespace)
 	var a *Admission
 	if request != nil {
-		a, err = c.admitValid(ctx, request)
+		a, err = c.admitValid(ctx, request, nil)
 	}
 	if err != nil {
 		return fmt.Errorf("the Pod that it would make: %w", err)
@@ -95,7 +128,7 @@ func (c *Checker) AddPod(ctx context.Context, workload *Admission) error {
 	}
 	workload.Pod = a.Object
 	a.Summary, a.Patch = workload.Summary, nil
-	a.Violations = slices.DeleteFunc(a.Violations, func(v decl.Violation) bool { return slices.Contains(workload.Violations, v) })
+	a.Violations = slices.DeleteFunc(a.Violations, sets.New(workload.Violations...).Has)
 	for i := range a.Decisions {
 		a.Decisions[i].OnPod = true
 	}
@@ -110,14 +143,5 @@ func (c *Checker) warnOfOtherVersions(gvk schema.GroupVersionKind, a *Admission)
 		if r.Resource.Version != gvk.Version && slices.Contains(r.Operations, decl.Create) {
 			a.Warnings = append(a.Warnings, fmt.Sprintf("%s was not run: it binds %s, and only a cluster can convert from %s", r.ID, r.Resource.APIVersion(), gvk.GroupVersion()))
 		}
-	}
-}
-
-// warnOfSlips points out what a cluster would refuse, and what would otherwise pass here because no rule matches it.
-func warnOfSlips(d objfile.Document, gvk schema.GroupVersionKind, a *Admission) {
-	if _, known := kinds.ByKind(gvk); !known && kinds.IsBuiltinGroup(gvk.Group) {
-		a.Warnings = append(a.Warnings, fmt.Sprintf("%s has no kind %q: a cluster would refuse this object", gvk.GroupVersion(), gvk.Kind))
-	} else if known && d.Name == "" && d.GenerateName == "" {
-		a.Warnings = append(a.Warnings, "it has no metadata.name: a cluster would refuse this object")
 	}
 }

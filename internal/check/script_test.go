@@ -10,11 +10,23 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/pintle-dev/pintle"
 )
 
-func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"shop": shop}) }
+var programs = map[string]func(){"shop": shop}
+
+func TestMain(m *testing.M) { testscript.Main(m, programs) }
+
+type basket struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata"`
+	Spec              struct {
+		Owner string `json:"owner,omitempty" crd:"required"`
+		Items int32  `json:"items,omitempty" crd:"max=5" default:"3"`
+	} `json:"spec"`
+}
 
 func shop() {
 	app := pintle.New("shop", pintle.LiveModes(), pintle.ExemptionsIn("policy"))
@@ -55,6 +67,13 @@ func shop() {
 			return nil
 		})
 	}
+	store := app.Capability("store")
+	pintle.Define[basket](store, pintle.Resource{Group: "shop.example.com", Version: "v1", Kind: "Basket", Plural: "baskets"})
+	pintle.When[basket](store).On(pintle.Create).Mutate("owner", func(_ context.Context, r *pintle.Request[basket]) error {
+		r.Object.Spec.Owner = "nobody"
+		r.Warn("it holds %d", r.Object.Spec.Items)
+		return nil
+	})
 	app.Main()
 }
 

@@ -4,8 +4,6 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
-	"os"
-	"runtime/debug"
 	"slices"
 	"strings"
 
@@ -48,14 +46,15 @@ func (f *checkFlags) run(cmd *cobra.Command, paths []string) error {
 	if err := errors.Join(checkOutput(f.output, append([]string{"text"}, report.Formats...)...), checkNamespaces(f.by.Namespace)); err != nil {
 		return err
 	}
-	if os.Getenv("GOGC") == "" { // nearly all that parsing allocates is garbage at once
-		defer debug.SetGCPercent(debug.SetGCPercent(300))
+	defer collectForFiles()()
+	inputs, others, err := f.read(cmd, paths)
+	if err != nil {
+		return err
 	}
-	inputs := f.read(cmd, paths)
 	if len(inputs) == 0 && len(f.unreadable) == 0 {
 		fmt.Fprintln(cmd.ErrOrStderr(), "warning: the input holds no objects")
 	}
-	checker, err := f.offline(cmd, inputs)
+	checker, err := f.offline(cmd, inputs, others)
 	if err != nil {
 		return err
 	}

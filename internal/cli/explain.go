@@ -94,8 +94,11 @@ func (f *explainFlags) show(cmd *cobra.Command, what interface{ Print(io.Writer)
 
 func (f *explainFlags) open(cmd *cobra.Command, args []string) (*check.Checker, []check.Input, error) {
 	if !f.live && f.cluster == (clusterFlags{}) {
-		inputs := f.read(cmd, args)
-		checker, err := f.offline(cmd, inputs)
+		inputs, others, err := f.read(cmd, args)
+		if err != nil {
+			return nil, nil, err
+		}
+		checker, err := f.offline(cmd, inputs, others)
 		return checker, inputs, err
 	}
 	if len(f.with) > 0 {
@@ -114,7 +117,11 @@ func (f *explainFlags) open(cmd *cobra.Command, args []string) (*check.Checker, 
 		kind, name, _ := strings.Cut(arg, "/")
 		resource, known := boundKind(f.app, kind)
 		if _, err := os.Stat(arg); !known || name == "" || !errors.Is(err, fs.ErrNotExist) {
-			inputs = append(inputs, f.read(cmd, []string{arg})...)
+			inFile, _, err := f.read(cmd, []string{arg})
+			if err != nil {
+				return nil, nil, err
+			}
+			inputs = append(inputs, inFile...)
 		} else if input, err := f.fetch(cmd, e, resource, name); err != nil {
 			f.complain(cmd, fmt.Errorf("%s: %w", arg, err))
 		} else {
@@ -148,5 +155,10 @@ func (f *explainFlags) fetch(cmd *cobra.Command, e *env.Env, r kinds.Resource, n
 		return check.Input{}, err
 	}
 	d := objfile.Document{JSON: object, APIVersion: r.APIVersion(), Kind: r.Kind, Name: name}
-	return check.Prepare(f.app, []objfile.Document{d}, f.by.Namespace)[0], nil
+	// What the cluster holds needs no check of its fields, and may have newer ones.
+	inputs, err := check.Prepare(f.app, nil, []objfile.Document{d}, f.by.Namespace)
+	if err != nil {
+		return check.Input{}, err
+	}
+	return inputs[0], nil
 }

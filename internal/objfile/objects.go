@@ -133,7 +133,7 @@ func identify(data []byte, element Document) (doc Document, items json.RawMessag
 		}
 		data = append(head, data[1:]...)
 	}
-	doc.JSON = slices.Clip(data)
+	doc.JSON = bytes.Clone(data) // data is in a buffer of the size of the text, comments included
 	for _, f := range []struct {
 		name     string
 		raw      json.RawMessage

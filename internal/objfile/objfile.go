@@ -17,6 +17,8 @@ import (
 const (
 	// MaxDocumentSize bounds the text of one document, which may be a List.
 	MaxDocumentSize = 32 << 20
+	// MaxEntries bounds the entries of a document's mappings and lists. Each takes the parser some hundred bytes.
+	MaxEntries = 1_000_000
 	// MaxDepth bounds the nesting of mappings and lists.
 	MaxDepth = 256
 	// MaxAliasExpansion bounds the bytes that YAML aliases add to one document.
@@ -25,6 +27,7 @@ const (
 
 var (
 	errTooLarge = fmt.Errorf("the document is larger than %d MiB; the rest of the file was not read", MaxDocumentSize>>20)
+	errEntries  = fmt.Errorf("the document has more than %d entries; split it into several", MaxEntries)
 	errTooDeep  = fmt.Errorf("the document is nested more than %d levels deep", MaxDepth)
 	errAliases  = fmt.Errorf("the document's aliases expand to more than %d MiB", MaxAliasExpansion>>20)
 )
@@ -78,8 +81,36 @@ type result struct {
 	err error
 }
 
+// entries counts the marks that can begin an entry, which needs no parsing. It is too high where strings hold such marks.
+func (c chunk) entries() int {
+	count := bytes.Count(c.text, []byte(","))
+	if c.isJSON {
+		return count
+	}
+	// The parser keeps comments too.
+	for _, mark := range []string{":", "- ", "-\t", "-\n", "-\r", "-\u0085", "-\u2028", "-\u2029", "[", "{", "?", "#"} {
+		count += bytes.Count(c.text, []byte(mark))
+	}
+	return count
+}
+
+// weigh refuses a chunk with too many entries. It returns the chunk's share of the memory for parsing, of which all is MaxDocumentSize.
+func (c *chunk) weigh() int64 {
+	entries := int64(c.entries())
+	if entries > MaxEntries {
+		c.text, c.err = nil, errEntries
+		return 0
+	}
+	weight := max(int64(len(c.text)), entries*MaxDocumentSize/MaxEntries)
+	if !c.isJSON && bytes.Contains(c.text, []byte("&")) && bytes.Contains(c.text, []byte("*")) {
+		weight += MaxAliasExpansion
+	}
+	return min(weight, MaxDocumentSize)
+}
+
 type job struct {
 	chunk   chunk
+	weight  int64
 	results chan []result
 }
 
@@ -92,7 +123,6 @@ func convert(chunks iter.Seq[chunk]) iter.Seq2[Document, error] {
 		const ahead = 64
 		work, ordered := make(chan job, ahead), make(chan job, ahead)
 		budget := semaphore.NewWeighted(MaxDocumentSize)
-		weight := func(c chunk) int64 { return int64(min(len(c.text), MaxDocumentSize)) }
 		for range min(runtime.GOMAXPROCS(0), 8) {
 			go func() {
 				for j := range work {
@@ -104,10 +134,11 @@ func convert(chunks iter.Seq[chunk]) iter.Seq2[Document, error] {
 			defer close(ordered)
 			defer close(work)
 			for c := range chunks {
-				if budget.Acquire(ctx, weight(c)) != nil {
+				weight := c.weigh()
+				if budget.Acquire(ctx, weight) != nil {
 					return
 				}
-				j := job{c, make(chan []result, 1)}
+				j := job{c, weight, make(chan []result, 1)}
 				select {
 				case ordered <- j:
 					work <- j
@@ -122,7 +153,7 @@ func convert(chunks iter.Seq[chunk]) iter.Seq2[Document, error] {
 					return
 				}
 			}
-			budget.Release(weight(j.chunk))
+			budget.Release(j.weight)
 		}
 	}
 }

@@ -15,7 +15,15 @@ import (
 // names no namespace is put in namespace; "" means that the kind is
 // cluster-scoped, and clears it. Every other field is kept.
 func Default(doc []byte, namespace string) ([]byte, error) {
+	return DefaultAfter(doc, namespace, func(map[string]any) error { return nil })
+}
+
+// DefaultAfter is Default with a first step, which may change or refuse the decoded object.
+func DefaultAfter(doc []byte, namespace string, first func(map[string]any) error) ([]byte, error) {
 	o, err := decode(doc)
+	if err == nil {
+		err = first(o)
+	}
 	if err != nil {
 		return nil, err
 	}

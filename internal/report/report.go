@@ -134,13 +134,16 @@ func (r *Report) Note(what, why string) {
 func (r *Report) Add(subject Subject, decisions []admission.Decision) {
 	byRule := map[string]admission.Outcome{}
 	var issues []Issue
+	seen := map[Issue]bool{}
 	for _, d := range decisions {
 		if d.Outcome == admission.Skipped {
 			continue
 		}
 		gravest := cmp.Or(byRule[d.Rule.ID], admission.Allowed)
 		for _, issue := range issuesOf(d) {
-			if gravest = graver(gravest, issue.Outcome); !slices.Contains(issues, issue) {
+			gravest = graver(gravest, issue.Outcome)
+			if !seen[issue] {
+				seen[issue] = true
 				issues = append(issues, issue)
 			}
 		}
