@@ -85,7 +85,7 @@ func costlyShapes() []shape {
 		{"the most objects", "250000 pass", times(check.MaxObjects, pod+`],"hostname":"`+repeat("x", 150)+`"}}`+"\n")},
 		{"the most bytes", "126 pass", full},
 		{"the most bytes, then bare keys", "128 MiB", join(full, between(yaml+"spec: {", times(entries, "k%030d,"), "}"))},
-		{"the most bytes, then anchors", "128 MiB", join(full, between(yaml+"spec:\n", times(entries, " &a%[1]d k%[1]d: &b%[1]d\n"), ""))},
+		{"the most bytes, then anchors", "128 MiB", join(full, between(yaml+"spec:\n", times(entries/3, " &a%030[1]d k%[1]d: &b%030[1]d\n"), ""))},
 		{"the most bytes, then a late syntax error", "invalid YAML", join(full, widest, times(1, "]\n"))},
 		{"the most YAML mappings", "3 unreadable", times(3, yaml+"spec: ["+repeat("a: ,", entries/2)+"]\n")},
 		{"the most comments", "8 pass", times(8, yaml+repeat("# comment\n\n", entries))},

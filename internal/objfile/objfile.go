@@ -87,8 +87,8 @@ func (c chunk) entries() int {
 	if c.isJSON {
 		return count
 	}
-	// The parser keeps comments too.
-	for _, mark := range []string{":", "- ", "-\t", "-\n", "-\r", "-\u0085", "-\u2028", "-\u2029", "[", "{", "?", "#"} {
+	// The parser keeps comments and anchors too.
+	for _, mark := range []string{":", "- ", "-\t", "-\n", "-\r", "-\u0085", "-\u2028", "-\u2029", "[", "{", "?", "#", "&"} {
 		count += bytes.Count(c.text, []byte(mark))
 	}
 	return count
