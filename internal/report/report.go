@@ -35,6 +35,7 @@ type Subject struct {
 	Name       string `json:"name"`
 	File       string `json:"file,omitempty"`
 	Line       int    `json:"line,omitempty"`
+	UID        string `json:"-"` // of an object in a cluster
 }
 
 // Issue is what one rule found.
@@ -215,7 +216,7 @@ func (r *Report) list(subject Subject, issue Issue) {
 	}
 	const overhead = 300 // the struct, as a key and as a value
 	if key.subject == nil {
-		detach(&subject.Namespace, &subject.APIVersion, &subject.Kind, &subject.Name)
+		detach(&subject.Namespace, &subject.APIVersion, &subject.Kind, &subject.Name, &subject.UID)
 		key.subject = new(subject)
 		r.subjects[subject] = key.subject
 		r.textBytes += overhead + len(subject.Name) + len(subject.Namespace)
@@ -249,7 +250,7 @@ func (r *Report) Findings() []Finding {
 		return cmp.Or(
 			cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.APIVersion, b.APIVersion), cmp.Compare(a.File, b.File), a.Line-b.Line,
 			cmp.Compare(a.Container, b.Container), cmp.Compare(a.Field, b.Field), cmp.Compare(a.Message, b.Message),
-			cmp.Compare(a.Outcome, b.Outcome), cmp.Compare(a.Exemption, b.Exemption),
+			cmp.Compare(a.Outcome, b.Outcome), cmp.Compare(a.Exemption, b.Exemption), cmp.Compare(a.UID, b.UID),
 		)
 	})
 	return findings

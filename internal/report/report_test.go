@@ -102,17 +102,15 @@ func TestSARIF(t *testing.T) {
 	}
 	must(t, json.Unmarshal(written(t, sample("check"), "sarif"), &log))
 	var got []string
-	for _, r := range log.Runs[0].Results[:3] {
+	for _, r := range log.Runs[0].Results[:2] {
 		at := r.Locations[0].Physical
-		got = append(got, fmt.Sprint(r.Rule, " ", r.Level, " ", at.Artifact.URI, ":", at.Region.StartLine, " ", len(r.Suppressions)))
+		got = append(got, fmt.Sprint(r.Rule, " ", r.Level, " ", at.Artifact.URI, ":", at.Region.StartLine))
 	}
-	equal(t, []string{"a/root note my%20dir/a.yaml:7 1", "a/root error shop/Deployment/web:1 0", "a/tag warning shop/Deployment/web:1 0"}, got)
+	equal(t, []string{"a/root error shop/Deployment/web:1", "a/tag warning shop/Deployment/web:1"}, got)
+	equal(t, true, strings.Contains(fmt.Sprint(log.Runs[0].Invocations), "exempted findings are left out: 1"))
 	equal(t, false, log.Runs[0].Invocations[0].Successful)
 	equal(t, "unicodeCodePoints", log.Runs[0].ColumnKind)
-	for _, r := range log.Runs[0].Results {
-		equal(t, true, r.Suppressions != nil)
-	}
-	if text := log.Runs[0].Results[3].Message.Text; strings.Contains(text, "[a](b)") || !strings.Contains(text, " {{{{script}}}} ") {
+	if text := log.Runs[0].Results[2].Message.Text; strings.Contains(text, "[a](b)") || !strings.Contains(text, " {{{{script}}}} ") {
 		t.Errorf("a link or a placeholder is left in %q", text)
 	}
 }

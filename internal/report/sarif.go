@@ -27,10 +27,15 @@ type (
 			Notifications []sarifNotice `json:"toolExecutionNotifications,omitempty"`
 		} `json:"invocations"`
 		ColumnKind string `json:"columnKind"`
+		Automation struct {
+			ID string `json:"id"`
+		} `json:"automationDetails,omitzero"`
 	}
 	sarifRule struct {
 		ID          string    `json:"id"`
 		Description sarifText `json:"shortDescription"`
+		Full        sarifText `json:"fullDescription"`
+		Help        sarifText `json:"help"`
 	}
 	sarifText struct {
 		Text string `json:"text"`
@@ -42,9 +47,8 @@ type (
 	sarifResult struct {
 		Rule string `json:"ruleId"`
 		sarifNotice
-		Locations    [1]sarifLocation   `json:"locations"`
-		Fingerprints map[string]string  `json:"partialFingerprints"`
-		Suppressions []sarifSuppression `json:"suppressions"` // a run has it in every result or in none
+		Locations    [1]sarifLocation  `json:"locations"`
+		Fingerprints map[string]string `json:"partialFingerprints"`
 	}
 	sarifLocation struct {
 		Physical struct {
@@ -60,18 +64,43 @@ type (
 			Kind string `json:"kind"`
 		} `json:"logicalLocations"`
 	}
-	sarifSuppression struct {
-		Kind          string `json:"kind"`
-		Justification string `json:"justification"`
-	}
 )
 
+// resultsInARun is the most that GitHub keeps of one run. It takes 20 runs in a file, which is room for MaxFindings.
+const resultsInARun = 5000
+
 func (r *Report) writeSARIF(o *output) {
+	// GitHub ignores suppressions, and would raise an alert for each exempted finding.
+	findings := slices.DeleteFunc(r.Findings(), func(f Finding) bool { return f.Outcome == admission.Exempted })
+	run := r.sarifRun(len(r.findings) - len(findings))
+	o.text(`{"$schema":"https://json.schemastore.org/sarif-2.1.0.json","version":"2.1.0","runs":[`)
+	repeats := map[[16]byte]int{}
+	for part := 1; part == 1 || len(findings) > 0; part++ {
+		if part > 1 {
+			// GitHub refuses two runs of one category. The first has none, so that it gets the upload's.
+			run.Automation.ID = fmt.Sprintf("%s-%s-part-%d/", r.App, r.Command, part)
+			run.Invocations[0].Notifications = nil
+			o.text(",")
+		}
+		count := min(len(findings), resultsInARun)
+		openObject(o, run)
+		member(o, "results", findings[:count], func(f Finding) sarifResult { return sarifResultOf(f, repeats) })
+		o.text("}")
+		findings = findings[count:]
+	}
+	o.text("]}\n")
+}
+
+// sarifRun returns all of a run but its results.
+func (r *Report) sarifRun(exempted int) sarifRun {
 	run := sarifRun{ColumnKind: "unicodeCodePoints"}
 	driver, invocation := &run.Tool.Driver, &run.Invocations[0]
 	driver.Name, driver.Rules = r.App, []sarifRule{}
 	for _, id := range slices.Sorted(maps.Keys(r.Rules)) {
-		driver.Rules = append(driver.Rules, sarifRule{id, sarifText{id}})
+		driver.Rules = append(driver.Rules, sarifRule{
+			ID: id, Description: sarifText{id}, Full: sarifText{"The admission rule " + id + " of " + r.App + "."},
+			Help: sarifText{"Run '" + r.App + " explain FILE' to see what each rule makes of the objects in a file."},
+		})
 	}
 	invocation.Successful = len(r.NotScanned) == 0
 	notify := func(level, text string) {
@@ -86,10 +115,10 @@ func (r *Report) writeSARIF(o *output) {
 	if r.Omitted > 0 {
 		notify("warning", r.omission())
 	}
-	o.text(`{"$schema":"https://json.schemastore.org/sarif-2.1.0.json","version":"2.1.0","runs":[`)
-	openObject(o, run)
-	member(o, "results", r.Findings(), sarifResultOf)
-	o.text("}]}\n")
+	if exempted > 0 {
+		notify("note", fmt.Sprintf("exempted findings are left out: %d", exempted))
+	}
+	return run
 }
 
 var sarifMarkup = strings.NewReplacer("](", "] (", "{", "{{", "}", "}}")
@@ -97,7 +126,8 @@ var sarifMarkup = strings.NewReplacer("](", "] (", "{", "{{", "}", "}}")
 // plain keeps a message from being read as a link, [text](target), or as a placeholder, {0}.
 func plain(text string) sarifText { return sarifText{sarifMarkup.Replace(text)} }
 
-func sarifResultOf(f Finding) sarifResult {
+// sarifResultOf counts the finding in repeats, so that an object which a file holds twice still gives two alerts.
+func sarifResultOf(f Finding, repeats map[[16]byte]int) sarifResult {
 	level := "note"
 	switch f.Outcome {
 	case admission.Denied, admission.Failed:
@@ -106,9 +136,16 @@ func sarifResultOf(f Finding) sarifResult {
 		level = "warning"
 	}
 	identity := sha256.Sum256(fmt.Appendf(nil, "%q", []string{f.Rule, f.Namespace, f.Kind, f.Name, f.Container, f.Field, f.Message}))
+	inFile := sha256.Sum256(append(identity[:], f.File...))
+	key := [16]byte(inFile[:16])
+	repeats[key]++
 	result := sarifResult{
 		Rule: f.Rule, sarifNotice: sarifNotice{level, plain(f.String() + ": " + f.Detail())},
-		Fingerprints: map[string]string{"pintle/v1": fmt.Sprintf("%x", identity[:16])}, Suppressions: []sarifSuppression{},
+		Fingerprints: map[string]string{
+			"pintle/v1": fmt.Sprintf("%x", identity[:16]),
+			// GitHub reads only this one. A real hash of the line would be the same for all findings of an object.
+			"primaryLocationLineHash": fmt.Sprintf("%x:%d", identity[:8], repeats[key]),
+		},
 	}
 	location := &result.Locations[0]
 	name := path.Join(f.Namespace, f.Kind, f.Name)
@@ -122,8 +159,5 @@ func sarifResultOf(f Finding) sarifResult {
 		uri.Scheme = "file"
 	}
 	location.Physical.Artifact.URI, location.Physical.Region.StartLine = uri.String(), max(f.Line, 1)
-	if f.Exemption != "" {
-		result.Suppressions = []sarifSuppression{{"external", "Exemption " + f.Exemption}}
-	}
 	return result
 }

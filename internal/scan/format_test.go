@@ -26,7 +26,7 @@ func (p *patches) Patch(_ context.Context, _ string, _ types.PatchType, body []b
 	return nil, nil
 }
 
-func TestAStoredReportIsKnownAsTheAppsAndAsUnchanged(t *testing.T) {
+func TestAStoredReportIsKnownAsTheAppsAndIsRenewedOnce(t *testing.T) {
 	scanned, r := report.New("shop", "scan"), newReporter(&decl.App{Name: "shop"}, nil)
 	scanned.Add(report.Subject{Namespace: "blog", APIVersion: "v1", Kind: "Pod", Name: "web"}, []admission.Decision{{
 		Rule: &decl.Rule{ID: "guard/root"}, Mode: decl.Enforce, Outcome: admission.Denied,
@@ -34,7 +34,7 @@ func TestAStoredReportIsKnownAsTheAppsAndAsUnchanged(t *testing.T) {
 	}})
 	write := func(old *metav1.PartialObjectMetadata) []json.RawMessage {
 		api, p := &patches{}, r.build(scanned)["blog"]
-		p.APIVersion, p.Kind = policyReports.APIVersion(), policyReports.Kind
+		p.APIVersion, p.Kind = namespacedReports[0].APIVersion(), namespacedReports[0].Kind
 		if err := r.write(t.Context(), api, p, old); err != nil {
 			t.Fatal(err)
 		}
@@ -44,7 +44,15 @@ func TestAStoredReportIsKnownAsTheAppsAndAsUnchanged(t *testing.T) {
 	if err := json.Unmarshal(fixture.Open(t, "report-v1alpha2.json", func() json.RawMessage { return write(nil)[0] }), &old); err != nil {
 		t.Fatal(err)
 	}
-	if sent := write(&old); len(sent) > 0 || old.Name != r.name {
-		t.Errorf("the report %s is written again, as %s", old.Name, sent)
+	// Its results have no ids yet.
+	renewed := write(&old)
+	if len(renewed) != 1 || old.Name != r.name {
+		t.Fatalf("the report %s is written as %s", old.Name, renewed)
+	}
+	if err := json.Unmarshal(renewed[0], &old); err != nil {
+		t.Fatal(err)
+	}
+	if sent := write(&old); len(sent) > 0 {
+		t.Errorf("the report is written again, as %s", sent)
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -23,10 +25,16 @@ import (
 	"github.com/pintle-dev/pintle/internal/report"
 )
 
-// The Kubernetes policy working group's kinds, which Policy Reporter and Kyverno install.
+// The policy working group's kinds, and their successors with the same fields. Policy Reporter and Kyverno install either or both.
 var (
-	policyReports        = kinds.Resource{Group: "wgpolicyk8s.io", Version: "v1alpha2", Kind: "PolicyReport", Plural: "policyreports"}
-	clusterPolicyReports = kinds.Resource{Group: "wgpolicyk8s.io", Version: "v1alpha2", Kind: "ClusterPolicyReport", Plural: "clusterpolicyreports", ClusterScoped: true}
+	namespacedReports = []kinds.Resource{
+		{Group: "wgpolicyk8s.io", Version: "v1alpha2", Kind: "PolicyReport", Plural: "policyreports"},
+		{Group: "openreports.io", Version: "v1alpha1", Kind: "Report", Plural: "reports"},
+	}
+	clusterReports = []kinds.Resource{
+		{Group: "wgpolicyk8s.io", Version: "v1alpha2", Kind: "ClusterPolicyReport", Plural: "clusterpolicyreports", ClusterScoped: true},
+		{Group: "openreports.io", Version: "v1alpha1", Kind: "ClusterReport", Plural: "clusterreports", ClusterScoped: true},
+	}
 )
 
 // Reports live in etcd, so each is bounded, and so is their sum.
@@ -54,6 +62,7 @@ type policyResult struct {
 	Message    string                   `json:"message"`
 	Resources  []corev1.ObjectReference `json:"resources"`
 	Properties map[string]string        `json:"properties"`
+	Timestamp  metav1.Timestamp         `json:"timestamp"`
 }
 
 var resultOf = map[admission.Outcome]string{
@@ -88,10 +97,10 @@ func newReporter(app *decl.App, targets []*target) *reporter {
 
 func (r *reporter) resources() (all []kinds.Resource) {
 	if r.namespaced {
-		all = append(all, policyReports)
+		all = append(all, namespacedReports...)
 	}
 	if r.cluster {
-		all = append(all, clusterPolicyReports)
+		all = append(all, clusterReports...)
 	}
 	return all
 }
@@ -121,7 +130,7 @@ func (r *reporter) build(scanned *report.Report) map[string]*policyReport {
 	}
 	bytes, omitted, total := map[string]int{}, map[string]int{}, 0
 	for _, f := range findings {
-		const overhead = 250
+		const overhead = 400
 		p, message := reports[f.Namespace], f.Detail()
 		size := overhead + len(message) + len(f.Rule) + len(f.Name)
 		if len(p.Results) >= maxResults || bytes[f.Namespace]+size > maxReportBytes || total+size > maxResultsBytes {
@@ -131,19 +140,22 @@ func (r *reporter) build(scanned *report.Report) map[string]*policyReport {
 		}
 		bytes[f.Namespace] += size
 		total += size
-		subject := corev1.ObjectReference{APIVersion: f.APIVersion, Kind: f.Kind, Namespace: f.Namespace, Name: f.Name}
+		subject := corev1.ObjectReference{APIVersion: f.APIVersion, Kind: f.Kind, Namespace: f.Namespace, Name: f.Name, UID: types.UID(f.UID)}
 		if kind, _ := kinds.ByKind(subject.GroupVersionKind()); kind.ClusterScoped {
 			subject.Namespace = "" // a Namespace, or the Node of a mirror Pod, is reported in a namespace but is in none
 		}
+		// Policy Reporter keeps one result of each id in the whole cluster, and takes this property for the id.
+		id := sha256.Sum256(fmt.Appendf(nil, "%q", []string{r.app, f.Namespace, f.APIVersion, f.Kind, f.Name, f.UID, f.Rule, string(f.Outcome), message}))
 		p.Results = append(p.Results, policyResult{
 			Source: r.app, Policy: f.Rule, Result: resultOf[f.Outcome], Message: message, Resources: []corev1.ObjectReference{subject},
-			Properties: map[string]string{"mode": string(f.Mode), "objects": strconv.Itoa(f.Objects)},
+			Properties: map[string]string{"mode": string(f.Mode), "objects": strconv.Itoa(f.Objects), "resultID": fmt.Sprintf("%x", id[:16])},
 		})
 	}
 	return reports
 }
 
 // publish writes the reports that changed, and deletes those that have nothing left to say.
+// It does so in each API that the cluster serves, since it cannot know which of them a reader watches.
 func (r *reporter) publish(ctx context.Context, config *rest.Config, scanned *report.Report) error {
 	client, err := metadata.NewForConfig(config)
 	if err != nil {
@@ -151,11 +163,17 @@ func (r *reporter) publish(ctx context.Context, config *rest.Config, scanned *re
 	}
 	reports := r.build(scanned)
 	var first error
+	missing := map[bool][]string{} // by whether they are cluster-scoped
 	for _, resource := range r.resources() {
 		api := client.Resource(resource.GVR())
 		existing, err := r.existing(ctx, api, resource)
 		if apierrors.IsNotFound(err) {
-			err = fmt.Errorf("the cluster has no CRD for %s %s: install it, or turn --policy-reports off", resource, resource.Version)
+			absent := append(missing[resource.ClusterScoped], resource.String()+" "+resource.Version)
+			missing[resource.ClusterScoped] = absent
+			if len(absent) < len(namespacedReports) {
+				continue
+			}
+			err = fmt.Errorf("the cluster has no CRD for %s: install one, or turn --policy-reports off", strings.Join(absent, " or "))
 		}
 		if err != nil {
 			first = cmp.Or(first, err)
@@ -211,8 +229,16 @@ func (r *reporter) write(ctx context.Context, api metadata.ResourceInterface, p 
 	case old.Annotations[digestAnnotation] == digest:
 		return nil
 	}
-	p.Metadata.Annotations[digestAnnotation] = digest
-	if content, err = json.Marshal(p); err == nil {
+	// p is also written to the other API, and its digest must hold neither of these.
+	stamped := *p
+	stamped.Metadata, stamped.Results = *p.Metadata.DeepCopy(), slices.Clone(p.Results)
+	stamped.Metadata.Annotations[digestAnnotation] = digest
+	now := time.Now().Unix()
+	for i := range stamped.Results {
+		stamped.Results[i].Timestamp.Seconds = now
+	}
+	content, err = json.Marshal(stamped)
+	if err == nil {
 		_, err = api.Patch(ctx, r.name, types.ApplyPatchType, kube.ApplyBody(content), metav1.PatchOptions{FieldManager: r.app, Force: new(true)})
 	}
 	if err != nil && !apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {

@@ -245,13 +245,14 @@ func (s *scanner) judge(ctx context.Context, t *target, object []byte) {
 			return
 		}
 	}
-	top, hasTemplate := ownerReference{APIVersion: t.APIVersion(), Kind: t.Kind, Name: meta.Name}, t.forPods
+	top, hasTemplate := ownerReference{APIVersion: t.APIVersion(), Kind: t.Kind, Name: meta.Name, UID: meta.UID}, t.forPods
 	if i := slices.IndexFunc(meta.Owners, func(o ownerReference) bool { return o.Controller }); i >= 0 {
 		owner := meta.Owners[i]
 		top = cmp.Or(s.owners[owner.UID], owner)
 		if t.forPods {
 			s.owners[types.UID(strings.Clone(string(meta.UID)))] = ownerReference{
 				APIVersion: strings.Clone(top.APIVersion), Kind: strings.Clone(top.Kind), Name: strings.Clone(top.Name),
+				UID: types.UID(strings.Clone(string(top.UID))),
 			}
 		}
 		// The owner's template is the current one. An old ReplicaSet's makes no more Pods.
@@ -288,5 +289,6 @@ func (s *scanner) judge(ctx context.Context, t *target, object []byte) {
 		}
 		return false
 	})
-	s.report.Add(report.Subject{Namespace: meta.Namespace, APIVersion: top.APIVersion, Kind: top.Kind, Name: top.Name}, decisions)
+	subject := report.Subject{Namespace: meta.Namespace, APIVersion: top.APIVersion, Kind: top.Kind, Name: top.Name, UID: string(top.UID)}
+	s.report.Add(subject, decisions)
 }

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -215,18 +216,24 @@ func metric(t *testing.T, url, name string, labels ...string) float64 {
 	return testenv.ParseMetrics(t, text).Sum(name, labels...)
 }
 
-// reportCRD has the types, enums and required fields of the working group's v1alpha2 schema, for the
+// reportCRD has the types, enums and required fields of the published schemas, for the
 // fields that a report may use. The server refuses an apply with any other.
 func reportCRD(kind, scope string) string {
-	return strings.NewReplacer("KIND", kind, "PLURAL", strings.ToLower(kind)+"s", "SCOPE", scope, "TEXT", "{type: string}", "COUNT", "{type: integer}").Replace(`
-{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: PLURAL.wgpolicyk8s.io},
-  spec: {group: wgpolicyk8s.io, scope: SCOPE, names: {kind: KIND, plural: PLURAL},
-  versions: [{name: v1alpha2, served: true, storage: true, schema: {openAPIV3Schema: {type: object, properties: {
+	group, version := "wgpolicyk8s.io", "v1alpha2"
+	if !strings.Contains(kind, "Policy") {
+		group, version = "openreports.io", "v1alpha1"
+	}
+	return strings.NewReplacer("GROUP", group, "VERSION", version,
+		"KIND", kind, "PLURAL", strings.ToLower(kind)+"s", "SCOPE", scope, "TEXT", "{type: string}", "COUNT", "{type: integer}").Replace(`
+{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: PLURAL.GROUP},
+  spec: {group: GROUP, scope: SCOPE, names: {kind: KIND, plural: PLURAL},
+  versions: [{name: VERSION, served: true, storage: true, schema: {openAPIV3Schema: {type: object, properties: {
     summary: {type: object, properties: {pass: COUNT, fail: COUNT, warn: COUNT, error: COUNT, skip: COUNT}},
     results: {type: array, items: {type: object, required: [policy], properties: {
       source: TEXT, policy: TEXT, message: TEXT, result: {type: string, enum: [pass, fail, warn, error, skip]},
       properties: {type: object, additionalProperties: TEXT},
-      resources: {type: array, items: {type: object, properties: {apiVersion: TEXT, kind: TEXT, namespace: TEXT, name: TEXT}}}}}}}}}}]}}`)
+      timestamp: {type: object, required: [seconds, nanos], properties: {seconds: COUNT, nanos: COUNT}},
+      resources: {type: array, items: {type: object, properties: {apiVersion: TEXT, kind: TEXT, namespace: TEXT, name: TEXT, uid: TEXT}}}}}}}}}}]}}`)
 }
 
 func reportsOf(t *testing.T, plural string) dynamic.NamespaceableResourceInterface {
@@ -324,8 +331,9 @@ func TestClusterScopedKindsAreReportedWithNoNamespace(t *testing.T) {
 		must(t, yaml.Unmarshal([]byte(strings.ReplaceAll(want, "$NS", ns)), &results))
 		testenv.Eventually(t, func() error {
 			written, err := reports.Get(t.Context(), "pintle-wide", metav1.GetOptions{})
-			if err == nil && !cmp.Equal(results, written.Object["results"]) {
-				err = errors.New(cmp.Diff(results, written.Object["results"]))
+			varying := cmpopts.IgnoreMapEntries(func(key string, _ any) bool { return key == "uid" || key == "resultID" || key == "timestamp" })
+			if err == nil && !cmp.Equal(results, written.Object["results"], varying) {
+				err = errors.New(cmp.Diff(results, written.Object["results"], varying))
 			}
 			return err
 		})
