@@ -110,7 +110,7 @@ func TestCheck(t *testing.T) {
 		"bad document":   {"a: [\n---\n" + podYAML("name: p", "a:latest"), "", 2, []string{"-:", "denied   Pod shop/p (-:3)"}},
 		"wrong type":     {"apiVersion: v1\nkind: Pod\nmetadata: {name: p}\nspec: {hostNetwork: maybe}\n", "", 2, []string{"-:1: Pod p: ", "spec.hostNetwork"}},
 		"missing file":   {podYAML("name: p", "a:1"), "absent.yaml", 2, []string{"absent.yaml", "changed  Pod shop/p"}},
-		"misspelt kind":  {"apiVersion: v1\nkind: pod\nmetadata: {name: p}\n", "", 0, []string{`v1 has no kind "pod"`}},
+		"misspelt kind":  {"apiVersion: v1\nkind: pod\nmetadata: {name: p}\n", "", 2, []string{`v1 has no kind "pod"`}},
 		"bad flag":       {"", "-o xml", 2, []string{"xml"}},
 	} {
 		stdout, stderr, code := command(t, os.Args[0], c.in, append(append([]string{"check"}, strings.Fields(c.args)...), "-")...)
