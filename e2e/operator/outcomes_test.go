@@ -300,6 +300,12 @@ func (b *lockedBuffer) Write(p []byte) (int, error) {
 	return b.buffer.Write(p)
 }
 
+func (b *lockedBuffer) String() string {
+	b.Lock()
+	defer b.Unlock()
+	return b.buffer.String()
+}
+
 func TestSecretValuesStayOutOfStatusEventsAndLogs(t *testing.T) {
 	const marker = "hunter2-marker"
 	l := newLab(t)

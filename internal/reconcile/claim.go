@@ -115,6 +115,28 @@ func (c *child) claimOn(existing *storedChild) claim {
 	return claim{recorded: recorded}
 }
 
+// provenRecord stands in for the fields that a short mark lacks. If the digest in the mark fits
+// the manifest with the stored keys of a ConfigMap or Secret, then all of those keys were ours.
+func (c *child) provenRecord(existing *storedChild, body *manifest) fieldRecord {
+	stored := markOf(&existing.meta)
+	if stored.fields != "" {
+		return nil
+	}
+	live, _ := objectOf(existing.json())
+	earlier := *body
+	earlier.top = maps.Clone(body.top)
+	for _, member := range []string{"data", "binaryData"} {
+		delete(earlier.top, member)
+		if live[member] != nil {
+			earlier.top[member] = encode(live.child(member))
+		}
+	}
+	if !slices.ContainsFunc(c.ownerIDs, func(id string) bool { return digest(id, earlier.content()) == stored.content }) {
+		return nil
+	}
+	return earlier.record()
+}
+
 // entriesAfter returns the child's managedFields once a claim is met, and reports whether they differ from the stored ones.
 func (c *child) entriesAfter(existing *storedChild, wanted claim) (entries []metav1.ManagedFieldsEntry, changed bool) {
 	ours := object{}
@@ -181,6 +203,7 @@ func (c *child) claimFields(ctx context.Context, existing *storedChild, body *ma
 	wanted := c.claimOn(existing)
 	if wanted.recorded != nil {
 		maps.Copy(wanted.recorded, body.record())
+		maps.Copy(wanted.recorded, c.provenRecord(existing, body))
 	}
 	if !c.isOurs(&existing.meta) {
 		wanted.adopted = c.source.Handle.OldManagers

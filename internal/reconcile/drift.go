@@ -17,6 +17,9 @@ func (c *child) isIntact(m *manifest, existing *storedChild) bool {
 	if owned == nil || stored.seal != m.mark.seal || stored.content != m.mark.content || stored.keep != m.mark.keep {
 		return false
 	}
+	if m.referenced && !c.hasReference(&existing.meta) {
+		return false // managedFields that were restored from a backup may still list it
+	}
 	if m.whole && (m.isShared(&existing.meta, c.reconciler.manager) || !m.isAsWritten(existing)) {
 		return false
 	}
@@ -26,12 +29,9 @@ func (c *child) isIntact(m *manifest, existing *storedChild) bool {
 	metadata := m.metadataWith(existing.meta.Annotations[appliedAnnotation])
 	delete(metadata, "name")
 	delete(metadata, "namespace")
-	wanted := maps.Clone(m.top)
-	delete(wanted, "apiVersion")
-	delete(wanted, "kind")
-	wanted["metadata"] = encode(metadata)
-	if m.referenced && !c.hasReference(&existing.meta) {
-		return false // managedFields that were restored from a backup may still list it
+	wanted := object{"metadata": encode(metadata)}
+	if !m.guard { // A guard's spec has been compared by its values.
+		maps.Copy(wanted, m.specOf(m.top))
 	}
 	return owns(owned, encode(wanted), existing.json)
 }

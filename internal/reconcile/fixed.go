@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -60,7 +61,7 @@ func (c *child) replaceOrStall(ctx context.Context, body *manifest, refusal erro
 	}
 	raw, err := c.send(ctx, body, nil)
 	if err == nil && c.subject != nil {
-		c.Event("Normal", "Replaced", fmt.Sprintf("%s was deleted and made again, because %s", c.ref, problem))
+		c.Event(corev1.EventTypeNormal, "Replaced", fmt.Sprintf("%s was deleted and made again, because %s", c.ref, problem))
 	}
 	return raw, err
 }

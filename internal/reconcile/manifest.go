@@ -69,6 +69,11 @@ func (c *child) manifest(wanted codec.Object, existing *storedChild) (*manifest,
 	if m.isSecret {
 		m.foldStringData()
 	}
+	if role := m.top.child("roleRef"); decl.IsBinding(resource) && string(role["apiGroup"]) == `""` {
+		// The Go type always writes it and the server fills it in, so that the binding would never look right.
+		delete(role, "apiGroup")
+		m.top["roleRef"] = encode(role)
+	}
 	m.aggregated = decl.IsGuard(resource) && !isUnset(m.top["aggregationRule"])
 	if m.aggregated {
 		delete(m.top, "rules")

@@ -16,15 +16,18 @@ import (
 // reconcileObject is one run of a reconciler whose keys are objects.
 func (r *reconciler) reconcileObject(ctx context.Context, run *Run) result {
 	item, err := r.primary.Get(ctx, run.key.Namespace, run.key.Name)
-	if kube.IsNotFound(err) || errors.Is(err, informer.ErrOutOfScope) || errors.Is(err, informer.ErrNotServed) {
+	unseen := kube.IsNotFound(err) || errors.Is(err, informer.ErrOutOfScope) || errors.Is(err, informer.ErrNotServed)
+	if err != nil && !unseen {
+		return result{err: err}
+	}
+	if err := r.honourPastOrphaning(ctx, run.key, item); err != nil {
+		return result{err: err}
+	}
+	if unseen {
 		r.mu.Lock()
-		delete(r.orphaning, run.key)
 		delete(r.witnessed, run.key)
 		r.mu.Unlock()
 		return r.reconcileUnseen(ctx, run)
-	}
-	if err != nil {
-		return result{err: err}
 	}
 	if err := run.setSubject(item); err != nil {
 		return result{err: err}

@@ -30,7 +30,14 @@ func isOrphaning(owner *informer.Item) bool {
 func (r *reconciler) noteOrphaning(owner *informer.Item) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.orphaning[keyOf(owner)] = owner.UID()
+	r.orphaning[keyOf(owner)] = owner
+}
+
+// notedOrphaning returns nil if no owner of this name is known to be deleted without its children.
+func (r *reconciler) notedOrphaning(k key) *informer.Item {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.orphaning[k]
 }
 
 // isOrphaned reports whether an owner is being deleted without its children.
@@ -38,10 +45,8 @@ func (r *Run) isOrphaned(ctx context.Context, owner *informer.Item) (bool, error
 	if !owner.Terminating() {
 		return false, nil
 	}
-	r.reconciler.mu.Lock()
-	noted := r.reconciler.orphaning[r.key] == owner.UID()
-	r.reconciler.mu.Unlock()
-	if noted || isOrphaning(owner) {
+	noted := r.reconciler.notedOrphaning(r.key)
+	if noted != nil && noted.UID() == owner.UID() || isOrphaning(owner) {
 		return true, nil
 	}
 	return r.askWitness(ctx)
@@ -130,10 +135,32 @@ func (r *Run) honourOrphaning(ctx context.Context) error {
 	})
 }
 
+// honourPastOrphaning does the same for an owner that was gone before its turn came. present is its successor, or nil.
+func (r *reconciler) honourPastOrphaning(ctx context.Context, k key, present *informer.Item) error {
+	past := r.notedOrphaning(k)
+	if past == nil || present != nil && present.UID() == past.UID() {
+		return nil
+	}
+	run := newRun(r, k)
+	if err := run.setSubject(past); err != nil {
+		return err
+	}
+	if err := run.honourOrphaning(ctx); err != nil {
+		return err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.orphaning[k].UID() == past.UID() {
+		delete(r.orphaning, k)
+	}
+	return nil
+}
+
 func (c *child) release(ctx context.Context, existing *storedChild) error {
 	err := c.actOn(ctx, existing, func(existing *storedChild) error {
 		m := markOf(&existing.meta)
-		if !c.isSealed(m) || m.keep && !c.hasReference(&existing.meta) {
+		isDone := m.keep || metav1.GetControllerOfNoCopy(&existing.meta) != nil // A successor may have taken it.
+		if !c.isSealed(m) || isDone && !c.hasReference(&existing.meta) {
 			return nil
 		}
 		m.keep = true

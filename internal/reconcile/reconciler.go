@@ -42,8 +42,10 @@ type reconciler struct {
 	settled map[key]string
 	// polls counts a key's runs in a row that waited for something that no watch will announce.
 	polls map[key]int
-	// orphaning holds the owners that were seen with the finalizer "orphan", and witnessed those whose witness is in place.
-	orphaning, witnessed map[key]types.UID
+	// orphaning holds the owners that are known to be deleted without their children.
+	orphaning map[key]*informer.Item
+	// witnessed holds the owners whose witness is in place.
+	witnessed map[key]types.UID
 }
 
 func newReconciler(t *term) *reconciler {
@@ -52,7 +54,7 @@ func newReconciler(t *term) *reconciler {
 		term: t, pacer: p, tracker: newTracker(t, p), manager: managerName(cmp.Or(t.FieldManager, t.env.App+"/"+t.ID)),
 		events: correlatorOf(t.env), settled: map[key]string{}, polls: map[key]int{},
 		identities: t.Identities(), children: t.Children(), needsWitness: t.NeedsWitness(),
-		orphaning: map[key]types.UID{}, witnessed: map[key]types.UID{},
+		orphaning: map[key]*informer.Item{}, witnessed: map[key]types.UID{},
 	}
 	r.managers = []string{r.manager}
 	for _, former := range t.Formerly {
@@ -82,8 +84,9 @@ func (r *reconciler) onObjectEvent(_ context.Context, e informer.Event) error {
 	if !r.filter.mayPass(item) {
 		return nil
 	}
-	if len(r.children) > 0 && e.New != nil && isOrphaning(e.New) {
-		r.noteOrphaning(e.New)
+	if len(r.children) > 0 && isOrphaning(item) {
+		r.noteOrphaning(item)
+		r.queue.Add(keyOf(item), queue.Changed)
 	}
 	k := keyOf(item)
 	r.mu.Lock()

@@ -10,7 +10,6 @@ import (
 	"reflect"
 	"slices"
 	"strconv"
-	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -127,21 +126,16 @@ func (s *subject) writeStatus(ctx context.Context, edited codec.Object, outcome 
 	return err
 }
 
-// withStatusOf returns base with the edits that the handler made to the status.
+// withStatusOf returns the object that the handler was given, with the edits that the handler made to the status.
 func (s *subject) withStatusOf(edited codec.Object) ([]byte, error) {
 	if edited == nil || reflect.ValueOf(edited).IsNil() {
 		return s.base, nil
 	}
-	before, err := s.object()
-	if err != nil {
-		return nil, err
-	}
-	edits, err := patch.Diff(s.base, before, edited)
-	edits = slices.DeleteFunc(edits, func(op patch.Operation) bool { return !strings.HasPrefix(op.Path+"/", "/status/") })
+	edits, err := patch.DiffMember(s.given, s.unedited, edited, "status")
 	if err != nil || len(edits) == 0 {
-		return s.base, err
+		return s.given, err
 	}
-	return patch.Apply(s.base, s.secrets.HideStatus(edits, s.base, edited))
+	return patch.Apply(s.given, s.secrets.HideStatus(edits, s.given, edited))
 }
 
 // replay makes in onto the changes that lead from was to is. Conditions go by type; other lists are replaced.

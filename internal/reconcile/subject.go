@@ -34,6 +34,9 @@ type subject struct {
 	// latest is the newest state that the run knows, and base the one whose status the handler's edits are measured against.
 	latest, base []byte
 	meta         metav1.ObjectMeta // of latest
+	// given is what the handler was handed, and unedited a copy of that object which shares its strings.
+	given    []byte
+	unedited codec.Object
 	// settledAt follows our own writes for as long as nobody else's came between.
 	settledAt   string
 	wroteStatus bool
@@ -85,12 +88,13 @@ func (s *subject) statusWritten() (generation int64, wrote bool) {
 	return s.item.Generation(), s.wroteStatus
 }
 
-// object decodes base afresh.
+// object decodes base afresh. The handler must get the last one, since its edits are measured against a copy of that.
 func (s *subject) object() (codec.Object, error) {
 	object := s.New()
 	if err := codec.Decode(s.base, object, codec.Options{ManagedFields: s.ManagedFields}); err != nil {
 		return nil, fmt.Errorf("%s does not fit its Go type: %w", s.ref, err)
 	}
+	s.given, s.unedited = s.base, codec.Clone(object)
 	return object, nil
 }
 

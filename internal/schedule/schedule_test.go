@@ -15,6 +15,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/testutil"
 
+	"github.com/pintle-dev/pintle/internal/reconcile"
 	"github.com/pintle-dev/pintle/internal/store"
 )
 
@@ -85,6 +86,10 @@ func (r *rig) expect(want string) {
 }
 
 func obey(ctx context.Context) error { <-ctx.Done(); return ctx.Err() }
+
+func halt(stalled bool) func(context.Context) error {
+	return func(context.Context) error { return &reconcile.Halt{Stalled: stalled, Message: "halted"} }
+}
 
 func ignoreFor(minutes time.Duration) func(context.Context) error {
 	return func(context.Context) error { time.Sleep(minutes * time.Minute); return nil }
@@ -189,6 +194,14 @@ func TestSchedule(t *testing.T) {
 		f := r.noted(func(context.Context) error { return errors.New("no") }, func(context.Context) error { panic("no") })
 		r.lead(NewTask("c/task", f, slog.New(slog.DiscardHandler), r.metrics).Run, 100)
 		r.expect("0s 1s 3s")
+	})
+	inRig(t, "a task starts again after Wait, and not after Stall", func(r *rig) {
+		r.lead(NewTask("c/task", r.noted(halt(false), halt(true)), slog.New(slog.DiscardHandler), r.metrics).Run, 100)
+		r.expect("0s 1s")
+	})
+	inRig(t, "a schedule keeps its timetable after Wait and Stall", func(r *rig) {
+		r.process(r.hourly(halt(false), halt(true)), 150)
+		r.expect("0s 1h0 2h0")
 	})
 	inRig(t, "a task does not overlap across terms", func(r *rig) {
 		task := NewTask("c/task", r.noted(ignoreFor(30)), slog.New(slog.DiscardHandler), r.metrics)
