@@ -28,6 +28,13 @@ func TestAnInvalidSpecIsRefusedByItsField(t *testing.T) {
 		{"Certificate", certificate + "commonName: a, keystores: {jks: {create: true}}", "spec.keystores.jks.passwordSecretRef"},
 		{"Certificate", certificate + "commonName: a, secretTemplate: {annotations: {cert-manager.io/issuer-name: x}}", "spec.secretTemplate.annotations"},
 		{"Certificate", "secretName: s, commonName: a, issuerRef: {name: i, kind: Other}", "spec.issuerRef.kind"},
+		{"Certificate", certificate + "literalSubject: 'cn=a'", "spec.literalSubject"},
+		{"Certificate", certificate + "literalSubject: 'CN=a', commonName: a", "spec.literalSubject"},
+		{"Certificate", certificate + "otherNames: [{oid: '9.1', utf8Value: a}]", "spec.otherNames[0].oid"},
+		{"Certificate", certificate + "commonName: a, nameConstraints: {permitted: {}}", "needs isCA"},
+		{"Certificate", certificate + "commonName: a, isCA: true, nameConstraints: {excluded: {ipRanges: [a]}}", "excluded.ipRanges[0]"},
+		{"Certificate", certificate + "commonName: a, renewal: {windows: [{cron: '* *', windowDuration: 1h}]}", "windows[0].cron"},
+		{"Certificate", certificate + "commonName: a, renewal: {windows: [{cron: '@daily', timezone: Mars}]}", "windows[0].timezone"},
 		{"CertificateRequest", "issuerRef: {name: i}, request: AAAA", "spec.request"},
 		{"Issuer", "", "set one of acme, ca and selfSigned"},
 		{"Issuer", "acme: {server: nowhere, privateKeySecretRef: {name: k}}", "spec.acme.server"},
@@ -44,6 +51,9 @@ func TestAnInvalidSpecIsRefusedByItsField(t *testing.T) {
 	c := w.ready("web", 1)
 	w.contains(must(fetch[api.CertificateRequest](w, "CertificateRequest", "web-1")).Spec.Username, "system:serviceaccount:$NS:app")
 	w.contains(fmt.Sprint(w.patchAs(w.client, "CertificateRequest", "web-1", "spec: {isCA: true}")), "cannot be changed")
+	steered := w.patchAs(w.client, "CertificateRequest", "web-1", "metadata: {annotations: {%s: other}}", api.PrivateKeySecretName)
+	w.contains(fmt.Sprint(steered), "cannot be changed")
+	w.patch("CertificateRequest", "web-1", "metadata: {annotations: {note: mine}}")
 	testenv.Eventually(t, func() error {
 		response := must(http.Get(running.MetricsURL))
 		defer response.Body.Close()

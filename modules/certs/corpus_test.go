@@ -22,7 +22,7 @@ func TestTheCorpusIsAcceptedOrItsUnsupportedPartIsNamed(t *testing.T) {
 	w := newWorld(t)
 	w.options.Namespaces = nil
 	app := w.app()
-	verdicts, planned := map[string]string{}, 0
+	verdicts, unplanned := map[string]string{}, map[string]bool{}
 	for d, err := range objfile.Read([]string{root}, nil) {
 		var object unstructured.Unstructured
 		if err != nil || object.UnmarshalJSON(d.JSON) != nil || object.GroupVersionKind().Group != api.Group && object.GetKind() != "Ingress" {
@@ -38,7 +38,7 @@ func TestTheCorpusIsAcceptedOrItsUnsupportedPartIsNamed(t *testing.T) {
 			continue
 		}
 		if object.GetKind() != "Ingress" {
-			planned++
+			unplanned[name] = true
 		}
 		check(t, w.client.RESTClient().Patch(types.ApplyPatchType).AbsPath(w.path(object.GetKind(), name)).Param("fieldManager", "test").Body(must(object.MarshalJSON())).Do(t.Context()).Error())
 	}
@@ -51,9 +51,7 @@ func TestTheCorpusIsAcceptedOrItsUnsupportedPartIsNamed(t *testing.T) {
 		if f.Action == "unsupported" {
 			verdicts[f.Name] = f.Kind + " unsupported: " + f.Detail
 		}
-		if f.Kind != "Ingress" {
-			planned--
-		}
+		delete(unplanned, f.Name)
 	}
 	counts := map[string]int{}
 	for _, verdict := range verdicts {
@@ -65,7 +63,7 @@ func TestTheCorpusIsAcceptedOrItsUnsupportedPartIsNamed(t *testing.T) {
 		// A fragment, which a policy engine is meant to complete.
 		"Certificate refused: [certs-admission/certificate: spec.secretName: Required value certs-admission/certificate: spec.issuerRef.name: Required value]": 1,
 	}
-	if diff := cmp.Diff(want, counts); diff != "" || planned != 0 {
-		t.Errorf("plan left out %d objects; the verdicts (-want +got):\n%s", planned, diff)
+	if diff := cmp.Diff(want, counts); diff != "" || len(unplanned) > 0 {
+		t.Errorf("plan left out %v; the verdicts (-want +got):\n%s", unplanned, diff)
 	}
 }

@@ -248,11 +248,9 @@ func (w *world) tidy() {
 	if left := w.txt("_acme-challenge.$ZONE"); len(left) > 0 {
 		w.Errorf("TXT records are left: %q", left)
 	}
-	for _, secret := range all[corev1.Secret](w, "Secret") {
-		if secret.Labels[api.NextPrivateKey] != "" {
-			w.Errorf("Secret %s is left", secret.Name)
-		}
-	}
+	w.eventually("no Secret of a next key is left", func() bool {
+		return !slices.ContainsFunc(all[corev1.Secret](w, "Secret"), func(s *corev1.Secret) bool { return s.Labels[api.NextPrivateKey] != "" })
+	})
 }
 
 func (f *front) placed(w *world, orders, finalized int32) {

@@ -39,7 +39,7 @@ func (o *Options) AddFlags(flags *pflag.FlagSet) {
 	list(&o.HTTP01.Nameservers, "http01-nameservers", "the resolvers for HTTP-01 self-checks, each as HOST[:PORT]")
 	port(&o.HTTP01.CheckPort, "http01-check-port", "the port of HTTP-01 self-checks")
 	period(&o.HTTP01.Settle, "http01-settle", "the time between the two self-checks that must pass; negative for none")
-	period(&o.OrderTimeout, "order-timeout", "how long a placed ACME order may take")
+	period(&o.OrderTimeout, "order-timeout", "how long an ACME order may take to be placed, and again to be done")
 	period(&o.CleanupTimeout, "cleanup-timeout", "how long a deleted Challenge tries to remove its record")
 	period(&o.RetryFailedAfter, "retry-failed-after", "the wait after a failed issuance, which doubles five times")
 	period(&o.CARotationWindow, "ca-rotation-window", "the time within which the certificates of a replaced CA are issued again")

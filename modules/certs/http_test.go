@@ -209,3 +209,19 @@ func TestTheIngressTemplateReachesTheSolversIngress(t *testing.T) {
 		t.Errorf("the labels are %v, and the annotations %v", ingress.Labels, ingress.Annotations)
 	}
 }
+
+func TestEditingInPlaceKeepsARuleThatHasOnlyAHost(t *testing.T) {
+	w := newWorld(t)
+	w.publish(nil)
+	w.acme("{http01: {ingress: {}}}")
+	w.apply("Ingress", "web", ` metadata: {name: web, annotations: {cert-manager.io/issuer: issuer, cert-manager.io/private-key-algorithm: ECDSA,
+		acme.cert-manager.io/http01-edit-in-place: "true"}}, spec: {defaultBackend: {service: {name: app, port: {number: 80}}},
+		tls: [{hosts: [$ZONE], secretName: web-tls}], rules: [{host: $ZONE}]}`)
+	before := must(fetch[networkingv1.Ingress](w, "Ingress", "web"))
+	w.start()
+	w.ready("web-tls", 1)
+	w.tidy()
+	if diff := cmp.Diff(before.Spec, must(fetch[networkingv1.Ingress](w, "Ingress", "web")).Spec); diff != "" {
+		t.Error(diff)
+	}
+}

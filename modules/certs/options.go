@@ -17,6 +17,7 @@ import (
 	"github.com/pintle-dev/pintle/modules/certs/dns01"
 	"github.com/pintle-dev/pintle/modules/certs/internal/api"
 	"github.com/pintle-dev/pintle/modules/certs/internal/config"
+	"github.com/pintle-dev/pintle/modules/certs/internal/guard"
 	"github.com/pintle-dev/pintle/modules/certs/internal/lookup"
 	"github.com/pintle-dev/pintle/modules/certs/internal/validate"
 )
@@ -53,7 +54,7 @@ type Options struct {
 	DNS01  DNS01Options
 	HTTP01 HTTP01Options
 
-	// OrderTimeout is how long a placed ACME order may take. The default is an hour.
+	// OrderTimeout is how long an ACME order may take to be placed, and again to be done. The default is an hour.
 	OrderTimeout time.Duration
 	// CleanupTimeout is how long a deleted Challenge tries to remove its record. The default is 10 minutes.
 	CleanupTimeout time.Duration
@@ -62,7 +63,8 @@ type Options struct {
 	// CARotationWindow is the time within which the certificates of a replaced CA are issued again. The default is an hour.
 	CARotationWindow time.Duration
 
-	// Dial opens the connections to CAs, name servers, DNS providers and the hosts of self-checks.
+	// Dial opens the connections to CAs, name servers, DNS providers and the hosts of self-checks. It is not called
+	// for a link-local address that an issuer names, but must itself refuse a name that resolves to one.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 }
 
@@ -112,10 +114,16 @@ func (o Options) withDefaults() Options {
 	o.HTTP01.Listen, o.HTTP01.CheckPort, o.HTTP01.Settle = cmp.Or(o.HTTP01.Listen, ":8089"), cmp.Or(o.HTTP01.CheckPort, 80), cmp.Or(o.HTTP01.Settle, 5*time.Second)
 	o.OrderTimeout, o.CleanupTimeout = cmp.Or(o.OrderTimeout, time.Hour), cmp.Or(o.CleanupTimeout, 10*time.Minute)
 	o.RetryFailedAfter, o.CARotationWindow = cmp.Or(o.RetryFailedAfter, time.Hour), cmp.Or(o.CARotationWindow, time.Hour)
-	if o.Dial == nil {
-		o.Dial = (&net.Dialer{Timeout: 10 * time.Second}).DialContext
-	}
 	return o
+}
+
+// dialers returns one for what the app's own flags name, and one for what issuers and certificates do.
+func (o Options) dialers() (trusted, guarded lookup.Dial) {
+	if o.Dial != nil {
+		return o.Dial, guard.Dial(o.Dial)
+	}
+	const timeout = 10 * time.Second
+	return (&net.Dialer{Timeout: timeout}).DialContext, (&net.Dialer{Timeout: timeout, Control: guard.Control}).DialContext
 }
 
 func (o Options) config() (config.Config, error) {
@@ -124,6 +132,7 @@ func (o Options) config() (config.Config, error) {
 		o.LeaseNamespace = cmp.Or(o.LeaseNamespace, "kube-system")
 	}
 	providers, err := o.settledProviders()
+	trusted, guarded := o.dialers()
 	return config.Config{
 		Features:   validate.Features{Providers: providers, GatewayAPI: o.GatewayAPI},
 		Namespaces: o.Namespaces, ClusterResourceNamespace: o.ClusterResourceNamespace, LeaseNamespace: o.LeaseNamespace,
@@ -131,8 +140,11 @@ func (o Options) config() (config.Config, error) {
 		OwnerReferences: o.OwnerReferences, Admission: o.Admission == AdmissionOn || o.Admission == "" && len(o.Namespaces) == 0,
 		Approve: !o.DisableApprover, ApproveSigners: o.ApproveSigners,
 		CAInjection: !o.DisableCAInjection && len(o.Namespaces) == 0, AmbientCredentials: !o.DisableAmbientCredentials,
-		Dial:     o.Dial,
-		Resolver: lookup.Resolver{Servers: o.DNS01.Nameservers, RecursiveOnly: o.DNS01.RecursiveOnly, AuthoritativePort: o.DNS01.AuthoritativePort, Dial: o.Dial},
+		Dial: guarded, DialTrusted: trusted,
+		Resolver: lookup.Resolver{
+			Servers: o.DNS01.Nameservers, RecursiveOnly: o.DNS01.RecursiveOnly, AuthoritativePort: o.DNS01.AuthoritativePort,
+			DialServers: trusted, Dial: guarded,
+		},
 		HTTP01: config.HTTP01{
 			SolverImage: o.HTTP01.SolverImage, Listen: o.HTTP01.Listen, AdvertiseIP: o.HTTP01.AdvertiseIP, PathType: networkingv1.PathType(o.HTTP01.PathType),
 			Nameservers: o.HTTP01.Nameservers, CheckPort: o.HTTP01.CheckPort, Settle: o.HTTP01.Settle,

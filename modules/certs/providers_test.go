@@ -143,7 +143,12 @@ func TestCloudflare(t *testing.T) {
 			}
 		})
 	}
-	handle("GET /zones", func(r *http.Request) string { return fmt.Sprintf(`[{"id": "id-of-%s"}]`, r.FormValue("name")) })
+	handle("GET /zones", func(r *http.Request) string {
+		if r.FormValue("name") != "test" {
+			return "[]"
+		}
+		return `[{"id": "id-of-test"}]`
+	})
 	handle("GET /zones/id-of-test/dns_records", func(r *http.Request) string {
 		var records []string
 		for _, value := range w.txt(r.FormValue("name")) {

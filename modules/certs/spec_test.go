@@ -15,6 +15,9 @@ func FuzzACertificatesSpec(f *testing.F) {
 	for _, seed := range []string{
 		`null`, `[]`, `{"dnsNames": "a"}`, valid + `"commonName": "é", "subject": {"countries": ["", "NZ"]}, "usages": ["any"], "isCA": true}`,
 		valid + `"ipAddresses": ["::ffff:127.0.0.1"], "uris": ["spiffe://a/b c"], "emailAddresses": ["a@b.test"], "duration": "1.5h"}`,
+		valid + `"literalSubject": "CN=a\\,b+UID=#0c0137;1.2.3=x", "otherNames": [{"oid": "2.999.1", "utf8Value": "é"}], "dnsNames": [""]}`,
+		valid + `"commonName": "a", "isCA": true, "nameConstraints": {"excluded": {"ipRanges": ["::1/64"], "uriDomains": [".a"]}}}`,
+		valid + `"commonName": "a", "renewal": {"windows": [{"cron": "TZ=x", "timezone": "UTC", "windowDuration": "1h"}]}}`,
 	} {
 		f.Add([]byte(seed))
 	}

@@ -2,6 +2,7 @@ package certs_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -48,7 +49,8 @@ type world struct {
 	ns         string
 	options    certs.Options
 	// beforeWrite, if set, may refuse one of the app's writes.
-	beforeWrite func() error
+	beforeWrite   func() error
+	leaseDuration time.Duration
 
 	granted sync.Once
 	mu      sync.Mutex
@@ -177,11 +179,13 @@ func (w *world) wrote(part string) []string {
 }
 
 // start runs the controllers alone.
-func (w *world) start() (stop func()) {
+func (w *world) start() (stop func()) { return w.run(w.app()) }
+
+func (w *world) run(app *pintle.App) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
-	app, done := w.app(), make(chan error)
+	done := make(chan error)
 	config := pintle.Config{
-		RESTConfig: w.credentials(), HealthAddress: "127.0.0.1:0", Drain: -1, LeaseDuration: time.Minute,
+		RESTConfig: w.credentials(), HealthAddress: "127.0.0.1:0", Drain: -1, LeaseDuration: cmp.Or(w.leaseDuration, time.Minute),
 		Logger: slog.New(slog.NewTextHandler(w.Output(), &slog.HandlerOptions{Level: slog.LevelWarn})),
 	}
 	go func() { done <- app.Run(ctx, config) }()

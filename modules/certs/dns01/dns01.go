@@ -20,12 +20,17 @@ type Provider struct {
 	// Settle is how long to wait between seeing the record on every name server and telling
 	// the CA. It covers servers that share an address, of which a check reaches only one.
 	Settle time.Duration
+	// OneValue is for a service that may hold only one value at a name, or add another at each Present. The
+	// challenges of one name then take turns, from Present to CleanUp, and a Present that succeeded is not repeated.
+	OneValue bool
+	// FindsZone leaves [Record.Zone] empty, for a service that knows its zones. The cluster's resolver may see other ones.
+	FindsZone bool
 	// Parse reads the JSON under Name. It does no I/O, and reports a bad field as a [*FieldError].
 	Parse func(config []byte) (Solver, error)
 }
 
-// Solver edits one value of a TXT record, and leaves its other values alone. Both methods are
-// idempotent, and are called concurrently for different values of one name. They do not wait for the change to spread.
+// Solver edits one value of a TXT record. Unless its provider is OneValue, it leaves the other values alone, and both methods
+// are idempotent and are called concurrently for different values of one name. They do not wait for the change to spread.
 type Solver interface {
 	Present(context.Context, Env, Record) error
 	CleanUp(context.Context, Env, Record) error
@@ -50,7 +55,9 @@ type Env struct {
 	Ambient bool
 	// Secret reads a value from a Secret in Namespace.
 	Secret func(context.Context, SecretRef) ([]byte, error)
-	// Dial and HTTP reach the outside.
+	// Zone asks DNS for the zone of a fully qualified name.
+	Zone func(ctx context.Context, name string) (string, error)
+	// Dial and HTTP reach the outside, but no link-local address.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 	HTTP *http.Client
 	// Cluster has the app's own credentials.

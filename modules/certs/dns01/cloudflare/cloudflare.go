@@ -27,7 +27,7 @@ type Options struct {
 
 // New returns the provider "cloudflare". Its settle time is 30 seconds.
 func New(o Options) dns01.Provider {
-	return dns01.Provider{Name: "cloudflare", Settle: 30 * time.Second, Parse: func(config []byte) (dns01.Solver, error) {
+	return dns01.Provider{Name: "cloudflare", Settle: 30 * time.Second, FindsZone: true, Parse: func(config []byte) (dns01.Solver, error) {
 		s, err := dns01.Decode[solver](config)
 		if err != nil {
 			return nil, err
@@ -97,7 +97,8 @@ func (s *solver) Present(ctx context.Context, env dns01.Env, record dns01.Record
 	if err != nil || len(existing) > 0 {
 		return err
 	}
-	body, err := json.Marshal(item{Type: "TXT", Name: strings.TrimSuffix(record.Name, "."), Content: strconv.Quote(record.Value), TTL: 120})
+	// The value has no quotes, because cert-manager finds a record to remove by its exact content.
+	body, err := json.Marshal(item{Type: "TXT", Name: strings.TrimSuffix(record.Name, "."), Content: record.Value, TTL: 120})
 	if err == nil {
 		_, err = s.call(ctx, env, http.MethodPost, records, body, recordExists, identicalRecordExists)
 	}
@@ -116,16 +117,11 @@ func (s *solver) CleanUp(ctx context.Context, env dns01.Env, record dns01.Record
 
 // find returns the path of the zone's records, and the ids of those that hold the value.
 func (s *solver) find(ctx context.Context, env dns01.Env, record dns01.Record) (path string, ids []string, err error) {
-	zone := strings.TrimSuffix(record.Zone, ".")
-	zones, err := s.list(ctx, env, "/zones", url.Values{"name": {zone}})
+	zone, err := s.zone(ctx, env, strings.TrimSuffix(record.Name, "."))
 	if err != nil {
 		return "", nil, err
-	} else if len(zones) == 0 {
-		return "", nil, fmt.Errorf("the credentials see no Cloudflare zone %s: they need Zone:Read and DNS:Edit", zone)
 	}
-	// A zone that is moving between accounts is listed for each.
-	active := max(0, slices.IndexFunc(zones, func(z item) bool { return z.Status == "active" }))
-	path = "/zones/" + url.PathEscape(zones[active].ID) + "/dns_records"
+	path = "/zones/" + url.PathEscape(zone) + "/dns_records"
 	records, err := s.list(ctx, env, path, url.Values{"type": {"TXT"}, "name": {strings.TrimSuffix(record.Name, ".")}})
 	for _, r := range records {
 		if strings.Trim(r.Content, `"`) == record.Value {
@@ -133,6 +129,23 @@ func (s *solver) find(ctx context.Context, env dns01.Env, record dns01.Record) (
 		}
 	}
 	return path, ids, err
+}
+
+// zone returns the id of the nearest zone at or above a name.
+func (s *solver) zone(ctx context.Context, env dns01.Env, name string) (string, error) {
+	for candidate := name; candidate != ""; {
+		zones, err := s.list(ctx, env, "/zones", url.Values{"name": {candidate}})
+		if err != nil {
+			return "", err
+		}
+		if len(zones) > 0 {
+			// A zone that is moving between accounts is listed for each.
+			active := max(0, slices.IndexFunc(zones, func(z item) bool { return z.Status == "active" }))
+			return zones[active].ID, nil
+		}
+		_, candidate, _ = strings.Cut(candidate, ".")
+	}
+	return "", fmt.Errorf("the credentials see no Cloudflare zone at or above %s: check the name, and that they have Zone:Read for it", name)
 }
 
 func (s *solver) list(ctx context.Context, env dns01.Env, path string, query url.Values) (items []item, err error) {

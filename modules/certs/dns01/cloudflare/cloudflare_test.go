@@ -2,6 +2,7 @@ package cloudflare_test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -46,14 +47,45 @@ func TestPagesRacesAndErrors(t *testing.T) {
 	}
 	key := "right-key"
 	env := dns01.Env{HTTP: server.Client(), Secret: func(context.Context, dns01.SecretRef) ([]byte, error) { return []byte(key), nil }}
-	if err := solver.Present(t.Context(), env, dns01.Record{Value: "raced"}); err != nil {
+	if err := solver.Present(t.Context(), env, dns01.Record{Name: "a.test.", Value: "raced"}); err != nil {
 		t.Errorf("a record that someone else has just added: %v", err)
 	}
-	if err := solver.CleanUp(t.Context(), env, dns01.Record{Value: "on-page-2"}); err != nil || !deleted.Load() {
+	if err := solver.CleanUp(t.Context(), env, dns01.Record{Name: "a.test.", Value: "on-page-2"}); err != nil || !deleted.Load() {
 		t.Errorf("a record on the second page, which someone else has just removed: %v; asked to delete it: %t", err, deleted.Load())
 	}
 	key = "wrong-key"
-	if err := solver.Present(t.Context(), env, dns01.Record{}); !strings.Contains(fmt.Sprint(err), "Invalid format for X-Auth-Key header (code 6103)") {
+	if err := solver.Present(t.Context(), env, dns01.Record{Name: "a.test."}); !strings.Contains(fmt.Sprint(err), "Invalid format for X-Auth-Key header (code 6103)") {
 		t.Errorf("the cause is lost: %v", err)
+	}
+}
+
+func TestTheZoneIsTheNearestThatCloudflareHas(t *testing.T) {
+	added := make(chan string, 1)
+	server := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
+		result := "[]"
+		if name := r.FormValue("name"); r.URL.Path == "/zones" && (name == "b.a.test" || name == "a.test") {
+			result = fmt.Sprintf(`[{"id": %q}]`, name)
+		} else if r.Method == http.MethodPost {
+			var record struct{ Content string }
+			_ = json.NewDecoder(r.Body).Decode(&record) // The content is checked below.
+			added <- r.URL.Path + " " + record.Content
+		}
+		fmt.Fprintf(out, `{"success": true, "result": %s}`, result)
+	}))
+	defer server.Close()
+	provider := cloudflare.New(cloudflare.Options{Endpoint: server.URL})
+	solver, err := provider.Parse([]byte(`{"apiTokenSecretRef": {"name": "a", "key": "b"}}`))
+	if err != nil || !provider.FindsZone {
+		t.Fatalf("the provider needs DNS for the zone, or: %v", err)
+	}
+	env := dns01.Env{HTTP: server.Client(), Secret: func(context.Context, dns01.SecretRef) ([]byte, error) { return []byte("token"), nil }}
+	if err := solver.Present(t.Context(), env, dns01.Record{Name: "_acme-challenge.c.b.a.test.", Value: "v"}); err != nil {
+		t.Fatal(err)
+	}
+	if got := <-added; got != "/zones/b.a.test/dns_records v" {
+		t.Errorf("added %s", got)
+	}
+	if err := solver.Present(t.Context(), env, dns01.Record{Name: "x.other."}); !strings.Contains(fmt.Sprint(err), "no Cloudflare zone at or above x.other") {
+		t.Errorf("got %v", err)
 	}
 }

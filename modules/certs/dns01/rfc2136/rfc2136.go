@@ -104,6 +104,10 @@ func (s *solver) update(ctx context.Context, env dns01.Env, record dns01.Record,
 	} else if err != nil {
 		return fmt.Errorf("updating zone %s on %s: %w", record.Zone, s.Nameserver, err)
 	}
+	// The library verifies a signature only if there is one.
+	if tsig != nil && answer.IsTsig() == nil {
+		return fmt.Errorf("%s answered the signed update of zone %s without a signature", s.Nameserver, record.Zone)
+	}
 	return nil
 }
 

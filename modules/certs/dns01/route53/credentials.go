@@ -5,15 +5,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	awsconfig "github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/aws-sdk-go-v2/credentials/stscreds"
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 	authenticationv1 "k8s.io/api/authentication/v1"
 
+	"github.com/pintle-dev/pintle"
 	"github.com/pintle-dev/pintle/modules/certs/dns01"
 	"github.com/pintle-dev/pintle/modules/certs/internal/apicall"
 )
@@ -21,14 +24,28 @@ import (
 // session is the name that existing trust policies may test for.
 const session = "cert-manager"
 
-// config reads the process's environment only for an issuer that may use it, and has nothing else.
+// config follows AWS's standard settings, such as endpoints, FIPS and the CA bundle. It uses the
+// process's own identity only for an issuer that may, and that names no other.
 func (s *solver) config(ctx context.Context, env dns01.Env) (aws.Config, error) {
-	config := aws.Config{Region: cmp.Or(s.Region, "us-east-1"), HTTPClient: env.HTTP, Retryer: func() aws.Retryer { return aws.NopRetryer{} }}
-	if s.endpoint != "" {
-		config.BaseEndpoint = &s.endpoint
+	ambient := s.Auth == nil && s.SecretKeyRef.Name == ""
+	if ambient && !env.Ambient {
+		return aws.Config{}, errors.New("this issuer may not use the controller's own AWS identity: set secretAccessKeySecretRef or auth")
 	}
-	switch {
-	case s.Auth != nil:
+	options := []func(*awsconfig.LoadOptions) error{
+		awsconfig.WithDefaultRegion(cmp.Or(s.Region, "us-east-1")), awsconfig.WithBaseEndpoint(s.endpoint),
+	}
+	if !ambient {
+		// Any provider keeps the SDK from looking for the process's own. The real one is set below.
+		options = append(options, awsconfig.WithRegion(s.Region), awsconfig.WithCredentialsProvider(aws.AnonymousCredentials{}))
+	}
+	config, err := awsconfig.LoadDefaultConfig(ctx, options...)
+	if err != nil {
+		return config, fmt.Errorf("reading the AWS settings: %w", err)
+	}
+	config.HTTPClient = withBundle(env.HTTP, config.HTTPClient)
+	config.Retryer = func() aws.Retryer { return aws.NopRetryer{} }
+
+	if s.Auth != nil {
 		token, err := s.token(ctx, env)
 		if err != nil {
 			return config, err
@@ -36,30 +53,44 @@ func (s *solver) config(ctx context.Context, env dns01.Env) (aws.Config, error) 
 		config.Credentials = aws.NewCredentialsCache(stscreds.NewWebIdentityRoleProvider(sts.NewFromConfig(config), s.Role, token,
 			func(o *stscreds.WebIdentityRoleOptions) { o.RoleSessionName = session }))
 		return config, nil
-	case s.SecretKeyRef.Name != "":
-		id := []byte(s.AccessKeyID)
-		secret, err := env.Secret(ctx, s.SecretKeyRef)
-		if err == nil && len(id) == 0 {
-			id, err = env.Secret(ctx, s.AccessKeyIDRef)
-		}
+	}
+	if !ambient {
+		config.Credentials, err = s.keys(ctx, env)
 		if err != nil {
 			return config, err
 		}
-		config.Credentials = credentials.NewStaticCredentialsProvider(strings.TrimSpace(string(id)), strings.TrimSpace(string(secret)), "")
-	case env.Ambient:
-		ambient, err := awsconfig.LoadDefaultConfig(ctx, awsconfig.WithDefaultRegion(config.Region))
-		if err != nil {
-			return config, err
-		}
-		config.Credentials, config.Region = ambient.Credentials, ambient.Region
-	default:
-		return config, errors.New("this issuer may not use the controller's own AWS identity: set secretAccessKeySecretRef or auth")
 	}
 	if s.Role != "" {
 		config.Credentials = aws.NewCredentialsCache(stscreds.NewAssumeRoleProvider(sts.NewFromConfig(config), s.Role,
 			func(o *stscreds.AssumeRoleOptions) { o.RoleSessionName = session }))
 	}
 	return config, nil
+}
+
+// withBundle returns the module's guarded client, with the roots of the SDK's client if AWS_CA_BUNDLE gave that any.
+func withBundle(guarded *http.Client, loaded aws.HTTPClient) *http.Client {
+	buildable, isBuildable := loaded.(*awshttp.BuildableClient)
+	transport, isPlain := guarded.Transport.(*http.Transport)
+	if !isBuildable || !isPlain {
+		return guarded
+	}
+	trust := buildable.GetTransport().TLSClientConfig
+	if trust == nil || trust.RootCAs == nil {
+		return guarded
+	}
+	transport = transport.Clone()
+	transport.TLSClientConfig = trust
+	transport.DisableKeepAlives = true // It serves one change.
+	return &http.Client{Timeout: guarded.Timeout, Transport: transport}
+}
+
+func (s *solver) keys(ctx context.Context, env dns01.Env) (aws.CredentialsProvider, error) {
+	id := []byte(s.AccessKeyID)
+	secret, err := env.Secret(ctx, s.SecretKeyRef)
+	if err == nil && len(id) == 0 {
+		id, err = env.Secret(ctx, s.AccessKeyIDRef)
+	}
+	return credentials.NewStaticCredentialsProvider(strings.TrimSpace(string(id)), strings.TrimSpace(string(secret)), ""), err
 }
 
 type identityToken []byte
@@ -76,5 +107,6 @@ func (s *solver) token(ctx context.Context, env dns01.Env) (identityToken, error
 	if err := apicall.Post(ctx, env.Cluster, "/api/v1/namespaces/"+env.Namespace+"/serviceaccounts/"+account.Name+"/token", token); err != nil {
 		return nil, fmt.Errorf("getting a token of ServiceAccount %s/%s: %w", env.Namespace, account.Name, err)
 	}
+	pintle.MarkSecret(ctx, []byte(token.Status.Token))
 	return identityToken(token.Status.Token), nil
 }

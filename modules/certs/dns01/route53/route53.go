@@ -16,6 +16,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/route53"
 	"github.com/aws/aws-sdk-go-v2/service/route53/types"
 	"github.com/aws/smithy-go"
+	"github.com/miekg/dns"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/pintle-dev/pintle/modules/certs/dns01"
@@ -30,7 +31,7 @@ type Options struct {
 // New returns the provider "route53". Its settle time is the minute
 // within which Amazon says that a change generally reaches all of its servers.
 func New(o Options) dns01.Provider {
-	return dns01.Provider{Name: "route53", Settle: time.Minute, Parse: func(config []byte) (dns01.Solver, error) {
+	return dns01.Provider{Name: "route53", Settle: time.Minute, FindsZone: true, Parse: func(config []byte) (dns01.Solver, error) {
 		s, err := dns01.Decode[solver](config)
 		if err != nil {
 			return nil, err
@@ -112,7 +113,7 @@ func (s *solver) change(ctx context.Context, env dns01.Env, record dns01.Record,
 		return err
 	}
 	client := route53.NewFromConfig(config)
-	zone, err := s.zone(ctx, client, record.Zone)
+	zone, err := s.zone(ctx, env, client, record)
 	if err != nil {
 		return err
 	}
@@ -127,27 +128,37 @@ func (s *solver) change(ctx context.Context, env dns01.Env, record dns01.Record,
 	return err
 }
 
-// zone takes the last of several public zones of one name, as cert-manager does.
-func (s *solver) zone(ctx context.Context, client *route53.Client, name string) (string, error) {
+// zone takes the nearest public zone above the record, and the last of several of one name, as cert-manager does.
+// The search starts at the zone that DNS gives, which on a split network may be a parent of the public one.
+func (s *solver) zone(ctx context.Context, env dns01.Env, client *route53.Client, record dns01.Record) (string, error) {
 	if s.HostedZoneID != "" {
 		return s.HostedZoneID, nil
 	}
-	var id string
+	start := record.Zone
+	if start == "" {
+		var err error
+		start, err = env.Zone(ctx, record.Name)
+		if err != nil {
+			return "", fmt.Errorf("finding the zone, which hostedZoneID would spare: %w", err)
+		}
+	}
+	var id, nearest string
 	// The list starts at the name, and any number of private zones may share it.
-	for page := (&route53.ListHostedZonesByNameInput{DNSName: &name}); strings.EqualFold(aws.ToString(page.DNSName), name); {
+	for page := (&route53.ListHostedZonesByNameInput{DNSName: &start}); strings.EqualFold(aws.ToString(page.DNSName), start); {
 		list, err := client.ListHostedZonesByName(ctx, page)
 		if err != nil {
 			return "", err
 		}
 		for _, zone := range list.HostedZones {
-			if strings.EqualFold(aws.ToString(zone.Name), name) && (zone.Config == nil || !zone.Config.PrivateZone) {
-				id = strings.TrimPrefix(aws.ToString(zone.Id), "/hostedzone/")
+			name, public := aws.ToString(zone.Name), zone.Config == nil || !zone.Config.PrivateZone
+			if public && len(name) >= len(nearest) && dns.IsSubDomain(name, record.Name) {
+				id, nearest = strings.TrimPrefix(aws.ToString(zone.Id), "/hostedzone/"), name
 			}
 		}
 		page = &route53.ListHostedZonesByNameInput{DNSName: list.NextDNSName, HostedZoneId: list.NextHostedZoneId}
 	}
 	if id == "" {
-		return "", fmt.Errorf("the AWS account has no public hosted zone %s", name)
+		return "", fmt.Errorf("DNS puts %s in the zone %s, but the AWS account has no such public hosted zone: set hostedZoneID", record.Name, start)
 	}
 	return id, nil
 }

@@ -19,10 +19,10 @@ import (
 // Options configures the provider. It has no fields yet.
 type Options struct{}
 
-// New returns the provider "webhook". Nothing is known of the service behind
-// a solver, so its settle time is the minute that those solvers were written for.
+// New returns the provider "webhook". Nothing is known of the service behind a solver, so it
+// gets what those solvers were written for: one value at a name at a time, and a minute to settle.
 func New(Options) dns01.Provider {
-	return dns01.Provider{Name: "webhook", Settle: time.Minute, Parse: parse}
+	return dns01.Provider{Name: "webhook", Settle: time.Minute, OneValue: true, Parse: parse}
 }
 
 type solver struct {

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/go-jose/go-jose/v4"
 )
@@ -35,13 +36,14 @@ func (a account) encode() []byte {
 // Register finds or makes the key's account, sets its contact, and returns its URL.
 // binding is called only if the account is new, as its key may be good for one use.
 func (c *Client) Register(ctx context.Context, email string, binding func() (*Binding, error)) (string, error) {
+	ctx = doing(ctx, "register_account")
 	d, err := c.discover(ctx)
 	if err != nil {
 		return "", err
 	}
 	contact := []string{}
 	if email != "" {
-		contact = append(contact, "mailto:"+email)
+		contact = append(contact, "mailto:"+strings.ToLower(email))
 	}
 	r, err := c.postAs(ctx, everything, "", d.NewAccount, account{Contact: contact, OnlyReturnExisting: true}.encode())
 	isNew := Is(err, "accountDoesNotExist")
@@ -61,8 +63,9 @@ func (c *Client) Register(ctx context.Context, email string, binding func() (*Bi
 		return "", errors.New("the CA did not say where the account is")
 	}
 	// Let's Encrypt keeps no contact, and may not find an account in its first seconds.
-	if !isNew && !slices.Equal(found.Contact, contact) {
-		if _, err := c.postAs(ctx, everything, url, url, account{Contact: contact}.encode()); err != nil {
+	// An issuer with no address leaves the account's contacts as they are, as do others that share the account.
+	if !isNew && email != "" && !slices.Contains(found.Contact, contact[0]) {
+		if _, err := c.postAs(doing(ctx, "update_registration"), everything, url, url, account{Contact: contact}.encode()); err != nil {
 			return "", fmt.Errorf("setting the account's email address: %w", err)
 		}
 	}

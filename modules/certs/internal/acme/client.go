@@ -61,6 +61,18 @@ func New(server, account string, key crypto.Signer, client *http.Client) *Client
 	return &Client{server: server, account: account, key: key, http: client}
 }
 
+type actionKey struct{}
+
+func doing(ctx context.Context, action string) context.Context {
+	return context.WithValue(ctx, actionKey{}, action)
+}
+
+// Action names what one of the client's requests is for, as cert-manager's metrics do.
+func Action(request *http.Request) string {
+	action, _ := request.Context().Value(actionKey{}).(string)
+	return action
+}
+
 type response struct {
 	// url is what was asked for.
 	url    *url.URL
@@ -164,7 +176,7 @@ func (c *Client) discover(ctx context.Context) (*directory, error) {
 	if d != nil && time.Since(fetched) < directoryAge {
 		return d, nil
 	}
-	d, err := decode[directory](c.send(ctx, everything, http.MethodGet, c.server, nil))
+	d, err := decode[directory](c.send(doing(ctx, "discover"), everything, http.MethodGet, c.server, nil))
 	if Refused(err) { // about the URL, so it must not read as a verdict on an order
 		return nil, fmt.Errorf("reading the directory %s: %s", c.server, err.Error())
 	} else if err != nil {

@@ -155,3 +155,26 @@ func FuzzWhatACAMayAnswer(f *testing.F) {
 		_, _ = orderOf(r, nil)
 	})
 }
+
+func TestOnlyALimitOrAnOutageHoldsOtherCalls(t *testing.T) {
+	for status, holds := range map[int]bool{429: true, 503: true, 500: false, 502: false} {
+		p := problemOf(status, response{header: http.Header{"Retry-After": {"60"}}})
+		if p.RetryAfter != time.Minute || p.holdsOthers() != holds {
+			t.Errorf("%d: the call waits %s, and holding others is not %t", status, p.RetryAfter, holds)
+		}
+	}
+}
+
+func TestAnIssuerWithNoEmailLeavesTheAccountsContactAlone(t *testing.T) {
+	for email, wantCalls := range map[string]int32{"": 1, "Ops@a.test": 1, "new@a.test": 2} {
+		var calls atomic.Int32
+		client := clientOf(t, func(out http.ResponseWriter, _ *http.Request) {
+			calls.Add(1)
+			out.Header().Set("Location", "/account/1")
+			fmt.Fprint(out, `{"contact": ["mailto:ops@a.test", "mailto:other@a.test"]}`)
+		})
+		if _, err := client.Register(t.Context(), email, nil); err != nil || calls.Load() != wantCalls {
+			t.Errorf("%q: %d calls, %v", email, calls.Load(), err)
+		}
+	}
+}

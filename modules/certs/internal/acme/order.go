@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/pintle-dev/pintle/modules/certs/internal/api"
 	"github.com/pintle-dev/pintle/modules/certs/internal/pki"
 )
 
@@ -85,7 +86,7 @@ func (c *Client) NewOrder(ctx context.Context, request Request) (*Order, error) 
 	if request.Replaces != "" {
 		in = replacements
 	}
-	order, err := orderOf(c.post(ctx, in, d.NewOrder, payload))
+	order, err := orderOf(c.post(doing(ctx, "authorize_order"), in, d.NewOrder, payload))
 	if _, answered := errors.AsType[*Problem](err); answered && Pause(err) == 0 && request.Replaces != "" {
 		request.Replaces = ""
 		return c.NewOrder(ctx, request)
@@ -97,16 +98,17 @@ func (c *Client) NewOrder(ctx context.Context, request Request) (*Order, error) 
 }
 
 func (c *Client) Order(ctx context.Context, url string) (*Order, error) {
-	return orderOf(c.read(ctx, url))
+	return orderOf(c.read(doing(ctx, "get_order"), url))
 }
 
 // Finalize submits a signing request in DER, and does not wait for the certificate.
 func (c *Client) Finalize(ctx context.Context, url string, csr []byte) (*Order, error) {
+	ctx = doing(ctx, "create_order_cert")
 	return orderOf(c.post(ctx, everything, url, fmt.Appendf(nil, `{"csr":%q}`, base64.RawURLEncoding.EncodeToString(csr))))
 }
 
 func (c *Client) Authorization(ctx context.Context, url string) (*Authorization, error) {
-	r, err := c.read(ctx, url)
+	r, err := c.read(doing(ctx, "get_authorization"), url)
 	authorization, err := decode[Authorization](r, err)
 	if err == nil {
 		authorization.RetryAfter = r.pollAfter()
@@ -117,7 +119,7 @@ func (c *Client) Authorization(ctx context.Context, url string) (*Authorization,
 // Accept asks the CA to validate a challenge. Let's Encrypt answers "conflict" when
 // it is doing so already, which the challenge's status there never shows.
 func (c *Client) Accept(ctx context.Context, url string) error {
-	_, err := c.post(ctx, everything, url, []byte("{}"))
+	_, err := c.post(doing(ctx, "accept_challenge"), everything, url, []byte("{}"))
 	if Is(err, "conflict") {
 		return nil
 	}
@@ -126,6 +128,7 @@ func (c *Client) Accept(ctx context.Context, url string) error {
 
 // Certificate downloads the chain whose last certificate was issued by preferred, or else the default one.
 func (c *Client) Certificate(ctx context.Context, url, preferred string) (pki.Chain, error) {
+	ctx = doing(ctx, "fetch_cert")
 	r, err := c.read(ctx, url)
 	if err != nil {
 		return nil, err
@@ -170,8 +173,15 @@ type RenewalInfo struct {
 	RetryAfter     time.Duration `json:"-"`
 }
 
+// Status returns the advice as a Certificate's status holds it.
+func (i *RenewalInfo) Status() api.RenewalInfo {
+	window := api.Window{Start: *api.Stamp(i.Window.Start), End: *api.Stamp(i.Window.End)}
+	return api.RenewalInfo{SuggestedWindow: &window, ExplanationURL: api.Clip(i.ExplanationURL)}
+}
+
 // RenewalInfo returns nil if the CA offers none.
 func (c *Client) RenewalInfo(ctx context.Context, id string) (*RenewalInfo, error) {
+	ctx = doing(ctx, "get_renewal_info")
 	d, err := c.discover(ctx)
 	if err != nil || d.RenewalInfo == "" {
 		return nil, err

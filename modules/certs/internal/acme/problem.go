@@ -71,12 +71,22 @@ func problemOf(status int, r response) *Problem {
 		p = Problem{Type: http.StatusText(status), Detail: "the answer is not an ACME problem document"}
 	}
 	p.Status = status
-	if limited := status == http.StatusTooManyRequests || p.kind() == "rateLimited"; limited || status >= 500 {
-		if p.RetryAfter = r.retryAfter(); limited && p.RetryAfter == 0 {
-			p.RetryAfter = defaultPause
-		}
+	if p.limited() || status >= 500 {
+		p.RetryAfter = r.retryAfter()
+	}
+	if p.limited() && p.RetryAfter == 0 && !p.paused() {
+		p.RetryAfter = defaultPause
 	}
 	return &p
+}
+
+func (p *Problem) limited() bool {
+	return p.Status == http.StatusTooManyRequests || p.kind() == "rateLimited"
+}
+
+// paused reports whether Let's Encrypt has barred the names until a person follows the link in its answer. No wait ends that.
+func (p *Problem) paused() bool {
+	return strings.Contains(p.Detail, "prevented from requesting certificates")
 }
 
 // A scope is the calls that one Retry-After holds up.
@@ -97,12 +107,12 @@ type pause struct {
 	cause Problem
 }
 
-// holdsOthers reports whether a Retry-After is for the whole account. A long one, or one that Let's Encrypt
-// words as being about certain names, is obeyed by the call that got it alone: other names may still pass.
+// holdsOthers reports whether a Retry-After is for the whole account. A long one, or one that Let's Encrypt words as
+// being about certain names, is obeyed by the call that got it alone. So is that of a 500, which is one call's mishap.
 func (p *Problem) holdsOthers() bool {
-	aboutNames := strings.Contains(p.Detail, "too many certificates") || strings.Contains(p.Detail, "too many failed authorizations") ||
-		strings.Contains(p.Detail, "prevented from requesting certificates")
-	return p.RetryAfter > 0 && p.RetryAfter <= time.Hour && !aboutNames
+	aboutNames := strings.Contains(p.Detail, "too many certificates") || strings.Contains(p.Detail, "too many failed authorizations") || p.paused()
+	aboutLoad := p.limited() || p.Status == http.StatusServiceUnavailable
+	return aboutLoad && !aboutNames && p.RetryAfter > 0 && p.RetryAfter <= time.Hour
 }
 
 func (c *Client) held(in scope) error {

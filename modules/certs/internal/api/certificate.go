@@ -26,27 +26,30 @@ type Certificate struct {
 }
 
 type CertificateSpec struct {
-	SecretName              string         `json:"secretName"`
-	IssuerRef               IssuerRef      `json:"issuerRef"`
-	CommonName              string         `json:"commonName,omitempty"`
-	DNSNames                []string       `json:"dnsNames,omitempty"`
-	IPAddresses             []string       `json:"ipAddresses,omitempty"`
-	URIs                    []string       `json:"uris,omitempty"`
-	EmailAddresses          []string       `json:"emailAddresses,omitempty"`
-	Subject                 Subject        `json:"subject,omitzero"`
-	Duration                Duration       `json:"duration,omitempty"`
-	RenewBefore             Duration       `json:"renewBefore,omitempty"`
-	RenewBeforePercentage   *int32         `json:"renewBeforePercentage,omitempty"`
-	Renewal                 Renewal        `json:"renewal,omitzero"`
-	PrivateKey              PrivateKey     `json:"privateKey,omitzero"`
-	SignatureAlgorithm      string         `json:"signatureAlgorithm,omitempty"`
-	Usages                  []string       `json:"usages,omitempty"`
-	EncodeUsagesInRequest   *bool          `json:"encodeUsagesInRequest,omitempty"`
-	IsCA                    bool           `json:"isCA,omitempty"`
-	SecretTemplate          Metadata       `json:"secretTemplate,omitzero"`
-	Keystores               Keystores      `json:"keystores,omitzero"`
-	AdditionalOutputFormats []OutputFormat `json:"additionalOutputFormats,omitempty"`
-	RevisionHistoryLimit    *int32         `json:"revisionHistoryLimit,omitempty"`
+	SecretName              string           `json:"secretName"`
+	IssuerRef               IssuerRef        `json:"issuerRef"`
+	CommonName              string           `json:"commonName,omitempty"`
+	DNSNames                []string         `json:"dnsNames,omitempty"`
+	IPAddresses             []string         `json:"ipAddresses,omitempty"`
+	URIs                    []string         `json:"uris,omitempty"`
+	EmailAddresses          []string         `json:"emailAddresses,omitempty"`
+	OtherNames              []OtherName      `json:"otherNames,omitempty"`
+	Subject                 Subject          `json:"subject,omitzero"`
+	LiteralSubject          string           `json:"literalSubject,omitempty"`
+	NameConstraints         *NameConstraints `json:"nameConstraints,omitempty"`
+	Duration                Duration         `json:"duration,omitempty"`
+	RenewBefore             Duration         `json:"renewBefore,omitempty"`
+	RenewBeforePercentage   *int32           `json:"renewBeforePercentage,omitempty"`
+	Renewal                 Renewal          `json:"renewal,omitzero"`
+	PrivateKey              PrivateKey       `json:"privateKey,omitzero"`
+	SignatureAlgorithm      string           `json:"signatureAlgorithm,omitempty"`
+	Usages                  []string         `json:"usages,omitempty"`
+	EncodeUsagesInRequest   *bool            `json:"encodeUsagesInRequest,omitempty"`
+	IsCA                    bool             `json:"isCA,omitempty"`
+	SecretTemplate          Metadata         `json:"secretTemplate,omitzero"`
+	Keystores               Keystores        `json:"keystores,omitzero"`
+	AdditionalOutputFormats []OutputFormat   `json:"additionalOutputFormats,omitempty"`
+	RevisionHistoryLimit    *int32           `json:"revisionHistoryLimit,omitempty"`
 
 	Misfits `json:"-"`
 }
@@ -69,7 +72,39 @@ type Subject struct {
 }
 
 type Renewal struct {
-	Policy string `json:"policy,omitempty"`
+	Policy  string          `json:"policy,omitempty"`
+	Windows []RenewalWindow `json:"windows,omitempty"`
+}
+
+// Disabled reports whether time alone causes no issuance.
+func (r Renewal) Disabled() bool { return r.Policy == "Disabled" }
+
+// RenewalWindow is a recurring period in which a renewal may start.
+type RenewalWindow struct {
+	Cron           string   `json:"cron,omitempty"`
+	Timezone       string   `json:"timezone,omitempty"`
+	WindowDuration Duration `json:"windowDuration,omitempty"`
+}
+
+// OtherName is an alternative name of a type that an object identifier gives, such as a Windows user's.
+type OtherName struct {
+	OID       string `json:"oid,omitempty"`
+	UTF8Value string `json:"utf8Value,omitempty"`
+}
+
+// NameConstraints limits the names that a CA may certify.
+type NameConstraints struct {
+	Critical  bool        `json:"critical,omitempty"`
+	Permitted *NameRanges `json:"permitted,omitempty"`
+	Excluded  *NameRanges `json:"excluded,omitempty"`
+}
+
+// NameRanges is one side of NameConstraints.
+type NameRanges struct {
+	DNSDomains     []string `json:"dnsDomains,omitempty"`
+	IPRanges       []string `json:"ipRanges,omitempty"`
+	EmailAddresses []string `json:"emailAddresses,omitempty"`
+	URIDomains     []string `json:"uriDomains,omitempty"`
 }
 
 type PrivateKey struct {
@@ -83,11 +118,11 @@ type PrivateKey struct {
 func (k PrivateKey) Shape() (algorithm string, size int) {
 	switch k.Algorithm {
 	case ECDSA:
-		return ECDSA, cmp.Or(k.Size, 256)
+		return ECDSA, cmp.Or(max(k.Size, 0), 256)
 	case Ed25519:
 		return Ed25519, 0
 	}
-	return cmp.Or(k.Algorithm, RSA), cmp.Or(k.Size, 2048)
+	return cmp.Or(k.Algorithm, RSA), cmp.Or(max(k.Size, 0), 2048)
 }
 
 type Keystores struct {

@@ -49,6 +49,9 @@ const (
 	ParentRefKind            = ACMEGroup + "/http01-parentrefkind"
 )
 
+// CAKey is where a Secret holds its roots.
+const CAKey = "ca.crt"
+
 // The types of condition.
 const (
 	Ready          = "Ready"
@@ -61,6 +64,9 @@ const (
 	// SigningCA records which CA certificate an issuer last saw, and since when.
 	SigningCA = "SigningCA"
 )
+
+// CannotRenew is the reason of a Certificate that is not Ready because its certificate, valid as yet, is set to expire.
+const CannotRenew = "CannotRenew"
 
 // The reasons of a CertificateRequest's Ready condition.
 const (
@@ -105,6 +111,14 @@ func (d Duration) Or(fallback time.Duration) time.Duration {
 		return parsed
 	}
 	return fallback
+}
+
+// Normal returns the duration as Go prints it, which is how cert-manager writes it.
+func (d Duration) Normal() Duration {
+	if d == "" {
+		return ""
+	}
+	return Duration(d.Or(0).String())
 }
 
 // Metadata is the labels and annotations of a template.
@@ -159,6 +173,9 @@ func (cs *Conditions) Remove(kind string) {
 
 // Stamp returns a time as the API server gives it back: in whole seconds.
 func Stamp(t time.Time) *metav1.Time { return &metav1.Time{Time: t.Truncate(time.Second).Local()} }
+
+// TimeText is how messages give a time.
+func TimeText(t time.Time) string { return t.UTC().Format(time.RFC3339) }
 
 // Clip bounds a message that may quote another server.
 func Clip(message string) string {

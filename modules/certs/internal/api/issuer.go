@@ -67,10 +67,10 @@ type AccountBinding struct {
 }
 
 type Solver struct {
-	Selector               Selector `json:"selector,omitzero"`
-	HTTP01                 *HTTP01  `json:"http01,omitempty"`
-	DNS01                  DNS01    `json:"dns01,omitzero"`
-	WaitInsteadOfSelfCheck Duration `json:"waitInsteadOfSelfCheck,omitempty"`
+	Selector               *Selector `json:"selector,omitempty"`
+	HTTP01                 *HTTP01   `json:"http01,omitempty"`
+	DNS01                  DNS01     `json:"dns01,omitzero"`
+	WaitInsteadOfSelfCheck Duration  `json:"waitInsteadOfSelfCheck,omitempty"`
 }
 
 type Selector struct {
@@ -133,10 +133,18 @@ func (h *HTTP01) Backend() Backend {
 
 type IngressSolver struct {
 	Backend          `json:",inline"`
-	Class            *string         `json:"class,omitempty"`
-	IngressClassName *string         `json:"ingressClassName,omitempty"`
-	Name             string          `json:"name,omitempty"`
-	IngressTemplate  IngressTemplate `json:"ingressTemplate,omitzero"`
+	Class            *string          `json:"class,omitempty"`
+	IngressClassName *string          `json:"ingressClassName,omitempty"`
+	Name             string           `json:"name,omitempty"`
+	IngressTemplate  *IngressTemplate `json:"ingressTemplate,omitempty"`
+}
+
+// Template returns the labels and annotations for the solver's Ingress.
+func (s *IngressSolver) Template() Metadata {
+	if s.IngressTemplate == nil {
+		return Metadata{}
+	}
+	return s.IngressTemplate.Metadata
 }
 
 type IngressTemplate struct {

@@ -15,11 +15,11 @@ import (
 	"github.com/spf13/cobra"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
-	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/pintle-dev/pintle/modules/certs/internal/api"
 	"github.com/pintle-dev/pintle/modules/certs/internal/config"
@@ -47,7 +47,7 @@ type finding struct {
 type plan struct {
 	cluster
 	// issuers has ClusterIssuers under the namespace "".
-	issuers  map[[2]string]*api.Issuer
+	issuers  map[[2]string]*plannedIssuer
 	mu       sync.Mutex
 	findings []finding
 }
@@ -55,7 +55,8 @@ type plan struct {
 func planCommand(load func() (config.Config, error)) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "plan", Short: "List what a switch from cert-manager would issue, and what is unsupported",
-		Long: "Plan reads the cluster and changes nothing. Give it the --certs flags that the controller will have.\n" +
+		Long: "Plan reads the cluster, asks ACME servers when they want certificates renewed, and changes nothing.\n" +
+			"Give it the --certs flags that the controller will have.\n" +
 			"It exits with 1 if anything would be issued or registered, or is unsupported.",
 	}
 	output := cmd.Flags().StringP("output", "o", "text", "text, or json for one object a line")
@@ -66,7 +67,7 @@ func planCommand(load func() (config.Config, error)) *cobra.Command {
 		return nil
 	})
 	return withCluster(cmd, load, func(c cluster, _ []string) error {
-		p := &plan{cluster: c, issuers: map[[2]string]*api.Issuer{}}
+		p := &plan{cluster: c, issuers: map[[2]string]*plannedIssuer{}}
 		if err := p.survey(cmd.Context()); err != nil {
 			return err
 		}
@@ -133,48 +134,26 @@ func (p *plan) surveyWebhooks(ctx context.Context) error {
 	return nil
 }
 
-func (p *plan) surveyIssuers(ctx context.Context, resource schema.GroupVersionResource, namespace string) error {
-	all, err := list[api.Issuer](ctx, p.cluster, resource, namespace, p.unreadable)
-	for _, issuer := range all {
-		p.issuers[[2]string{issuer.Namespace, issuer.Name}] = issuer
-		if problem := p.Issuer(&issuer.Spec).Problem(); problem != "" {
-			p.add(unsupported, issuer.Kind, issuer, "%s", problem)
-			continue
-		}
-		action, name, consequence := keep, "", ""
-		if spec := issuer.Spec; spec.CA != nil {
-			action, name, consequence = note, spec.CA.SecretName, "it cannot sign"
-		} else if spec.ACME != nil && spec.ACME.DisableAccountKeyGeneration {
-			action, name, consequence = note, spec.ACME.PrivateKeySecretRef.Name, "it has no account"
-		} else if spec.ACME != nil {
-			action, name, consequence = register, spec.ACME.PrivateKeySecretRef.Name, "a new ACME account would be made"
-		}
-		if issuer.Namespace == "" {
-			consequence += "; check --certs-cluster-resource-namespace"
-		}
-		secret, err := get[corev1.Secret](ctx, p.cluster, secrets, p.SecretsOf(issuer), name)
-		switch {
-		case err != nil:
-			return err
-		case secret == nil && name != "":
-			p.add(action, issuer.Kind, issuer, "Secret %s/%s does not exist, so %s", p.SecretsOf(issuer), name, consequence)
-		default:
-			p.add(keep, issuer.Kind, issuer, "")
-		}
-	}
-	return err
-}
-
 // surveyShims returns the Certificates as they would be once the annotations had been acted on.
 func (p *plan) surveyShims(ctx context.Context, namespace string, all []*api.Certificate) ([]*api.Certificate, error) {
 	byName := map[[2]string]*api.Certificate{}
+	byOwner, deleted := map[types.UID][]*api.Certificate{}, map[*api.Certificate]bool{}
 	for _, c := range all {
 		byName[[2]string{c.Namespace, c.Name}] = c
+		if owner := metav1.GetControllerOfNoCopy(c); owner != nil {
+			byOwner[owner.UID] = append(byOwner[owner.UID], c)
+		}
 	}
 	follow := func(kind string, owner metav1.Object, derived shim.Derived, err error) {
 		if err != nil {
 			p.add(unsupported, kind, owner, "%v", err)
 			return
+		}
+		for _, c := range byOwner[owner.GetUID()] {
+			if !slices.Contains(derived.Referenced, c.Spec.SecretName) {
+				p.add(update, kind, owner, "Certificate %q would be deleted, as its Secret is no longer named", c.Name)
+				deleted[c] = true
+			}
 		}
 		for _, wanted := range derived.Certificates {
 			key := [2]string{wanted.Namespace, wanted.Name}
@@ -183,13 +162,7 @@ func (p *plan) surveyShims(ctx context.Context, namespace string, all []*api.Cer
 				wanted.CreationTimestamp = metav1.Now()
 				all, byName[key] = append(all, wanted), wanted
 			} else if metav1.IsControlledBy(byName[key], owner) {
-				change := shim.Update(byName[key], wanted)
-				if len(change.Fields) > 0 {
-					p.add(update, kind, owner, "Certificate %q would change in %s", wanted.Name, strings.Join(change.Fields, ", "))
-				}
-				if len(change.Held) > 0 {
-					p.add(note, kind, owner, "Certificate %q differs from the annotations in %s, and will until their next edit", wanted.Name, strings.Join(change.Held, ", "))
-				}
+				p.followEdit(kind, owner, byName[key], wanted)
 			}
 		}
 	}
@@ -221,7 +194,28 @@ func (p *plan) surveyShims(ctx context.Context, namespace string, all []*api.Cer
 			}
 		}
 	}
-	return all, nil
+	return slices.DeleteFunc(all, func(c *api.Certificate) bool { return deleted[c] }), nil
+}
+
+// followEdit brings existing in line with its annotations, as the controller would.
+func (p *plan) followEdit(kind string, owner metav1.Object, existing, wanted *api.Certificate) {
+	change := shim.Update(existing, wanted)
+	if len(change.Fields) > 0 {
+		existing.Generation++
+	}
+	if change.Labels {
+		change.Fields = append(change.Fields, "its labels")
+	}
+	if len(change.Fields) > 0 {
+		p.add(update, kind, owner, "Certificate %q would change in %s", wanted.Name, strings.Join(change.Fields, ", "))
+	}
+	if len(change.Held) > 0 {
+		p.add(note, kind, owner, "Certificate %q differs from the annotations in %s, and will until their next edit",
+			wanted.Name, strings.Join(change.Held, ", "))
+	}
+	if change.Untidy {
+		p.add(note, kind, owner, "Certificate %q has repeats or stray spaces in spec.dnsNames, and will until the names are edited", wanted.Name)
+	}
 }
 
 func (p *plan) print(out io.Writer, asJSON bool) error {

@@ -7,12 +7,15 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/retry"
 
 	"github.com/pintle-dev/pintle/modules/certs/internal/api"
 	"github.com/pintle-dev/pintle/modules/certs/internal/config"
+	"github.com/pintle-dev/pintle/modules/certs/internal/decide"
+	"github.com/pintle-dev/pintle/modules/certs/internal/validate"
 )
 
 func renewCommand(load func() (config.Config, error)) *cobra.Command {
@@ -57,6 +60,33 @@ func (c cluster) certificate(ctx context.Context, namespace, name string) (*api.
 	return certificate, err
 }
 
+// obstacleTo says why a renewal would come to nothing. The command may lack the controller's flags, so it does not judge solvers.
+func (c cluster) obstacleTo(ctx context.Context, certificate *api.Certificate) (string, error) {
+	if problem := validate.Certificate(&certificate.Spec).Problem(); problem != "" {
+		return problem, nil
+	}
+	if ready := certificate.Status.Conditions.Get(api.Ready); ready.ObservedGeneration == certificate.Generation && decide.IsHopeless(ready) {
+		return ready.Message, nil
+	}
+	ref := certificate.Spec.IssuerRef
+	if ref.External() {
+		return "", nil
+	}
+	issuer, err := c.issuer(ctx, certificate.Namespace, ref)
+	switch {
+	case apierrors.IsForbidden(err): // A tenant may renew without the right to read a ClusterIssuer.
+		return "", nil
+	case issuer == nil:
+		return ref.String() + " does not exist", err
+	case validate.Signer(&issuer.Spec).Problem() != "":
+		return fmt.Sprintf("%s cannot be used: %s", ref, validate.Signer(&issuer.Spec).Problem()), nil
+	}
+	if ready := issuer.Status.Conditions.Get(api.Ready); ready.Status == metav1.ConditionFalse {
+		return fmt.Sprintf("%s is not ready: %s", ref, ready.Message), nil
+	}
+	return "", nil
+}
+
 // renew sets the Issuing condition, as cmctl does.
 func (c cluster) renew(ctx context.Context, namespace, name string) error {
 	certificate, err := c.certificate(ctx, namespace, name)
@@ -64,8 +94,10 @@ func (c cluster) renew(ctx context.Context, namespace, name string) error {
 		return err
 	}
 	conditions := certificate.Status.Conditions
-	if conditions.True(api.Unsupported) {
-		return fmt.Errorf("the Certificate %s/%s cannot be issued: %s", namespace, name, conditions.Get(api.Unsupported).Message)
+	if obstacle, err := c.obstacleTo(ctx, certificate); err != nil {
+		return err
+	} else if obstacle != "" {
+		return fmt.Errorf("the Certificate %s/%s cannot be issued: %s", namespace, name, obstacle)
 	}
 	if conditions.True(api.Issuing) {
 		return nil

@@ -3,12 +3,16 @@ package config
 
 import (
 	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"net/http"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 
 	"github.com/pintle-dev/pintle/modules/certs/internal/api"
+	"github.com/pintle-dev/pintle/modules/certs/internal/guard"
 	"github.com/pintle-dev/pintle/modules/certs/internal/lookup"
 	"github.com/pintle-dev/pintle/modules/certs/internal/validate"
 )
@@ -24,9 +28,10 @@ type Config struct {
 	OwnerReferences, Admission, Approve, CAInjection, AmbientCredentials bool
 	ApproveSigners                                                       []string
 
-	Dial     lookup.Dial
-	Resolver lookup.Resolver
-	HTTP01   HTTP01
+	// Dial is for addresses that an issuer or a certificate names, and DialTrusted for the app's own.
+	Dial, DialTrusted lookup.Dial
+	Resolver          lookup.Resolver
+	HTTP01            HTTP01
 
 	OrderTimeout, CleanupTimeout, RetryFailedAfter, CARotationWindow time.Duration
 }
@@ -42,9 +47,35 @@ type HTTP01 struct {
 // Confined reports whether the module keeps to some namespaces, and so to Roles.
 func (c Config) Confined() bool { return len(c.Namespaces) > 0 }
 
+// OutOfReach says why a confined module cannot use an issuer. It is empty if it can.
+func (c Config) OutOfReach(ref api.IssuerRef) string {
+	if c.Confined() && !ref.External() && ref.Kind == api.ClusterIssuerKind {
+		return ref.String() + " cannot be used: ClusterIssuers are not supported with --certs-namespaces"
+	}
+	return ""
+}
+
 // SecretsOf returns the one namespace whose Secrets an issuer may use.
 func (c Config) SecretsOf(issuer *api.Issuer) string {
 	return cmp.Or(issuer.Namespace, c.ClusterResourceNamespace)
+}
+
+// HTTPClient returns a client for servers that an issuer names. trust may be nil.
+func (c Config) HTTPClient(timeout time.Duration, trust *tls.Config) *http.Client {
+	return &http.Client{Timeout: timeout, Transport: &http.Transport{
+		DialContext: c.Dial, Proxy: guard.Proxy, TLSClientConfig: trust, ForceAttemptHTTP2: true,
+		TLSHandshakeTimeout: 10 * time.Second, MaxIdleConnsPerHost: 8, IdleConnTimeout: time.Minute,
+	}}
+}
+
+// ACMEClient returns the client for an issuer's CA. Some CAs take over a minute to answer.
+func (c Config) ACMEClient(spec *api.ACME) *http.Client {
+	trust := &tls.Config{InsecureSkipVerify: spec.SkipTLSVerify}
+	if len(spec.CABundle) > 0 {
+		trust.RootCAs = x509.NewCertPool()
+		trust.RootCAs.AppendCertsFromPEM(spec.CABundle)
+	}
+	return c.HTTPClient(90*time.Second, trust)
 }
 
 // AccountKey returns where an ACME issuer's key is.

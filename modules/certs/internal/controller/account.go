@@ -1,14 +1,9 @@
 package controller
 
 import (
+	"cmp"
 	"context"
-	"crypto"
-	"crypto/sha256"
-	"crypto/tls"
-	"crypto/x509"
 	"encoding/base64"
-	"net/http"
-	"net/url"
 	"strconv"
 	"strings"
 	"sync"
@@ -20,6 +15,7 @@ import (
 	"github.com/pintle-dev/pintle/modules/certs/internal/acme"
 	"github.com/pintle-dev/pintle/modules/certs/internal/api"
 	"github.com/pintle-dev/pintle/modules/certs/internal/config"
+	"github.com/pintle-dev/pintle/modules/certs/internal/decide"
 	"github.com/pintle-dev/pintle/modules/certs/internal/pki"
 )
 
@@ -35,11 +31,10 @@ type account struct {
 	used    time.Time
 }
 
-func (m *module) httpClient(trust *tls.Config) *http.Client {
-	return &http.Client{Timeout: 30 * time.Second, Transport: &http.Transport{
-		DialContext: m.Dial, Proxy: http.ProxyFromEnvironment, TLSClientConfig: trust, ForceAttemptHTTP2: true,
-		TLSHandshakeTimeout: 10 * time.Second, MaxIdleConnsPerHost: 8, IdleConnTimeout: time.Minute,
-	}}
+func (a *accounts) clear() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.clients = nil
 }
 
 func (m *module) accountFor(spec *api.ACME, accountURL string, keyPEM []byte) (*account, error) {
@@ -54,12 +49,9 @@ func (m *module) accountFor(spec *api.ACME, accountURL string, keyPEM []byte) (*
 	if err != nil {
 		return nil, lacking("the account key in Secret %q: %v", spec.PrivateKeySecretRef.Name, err)
 	}
-	trust := &tls.Config{InsecureSkipVerify: spec.SkipTLSVerify}
-	if len(spec.CABundle) > 0 {
-		trust.RootCAs = x509.NewCertPool()
-		trust.RootCAs.AppendCertsFromPEM(spec.CABundle)
-	}
-	a := &account{Client: acme.New(spec.Server, accountURL, key, m.httpClient(trust)), keyHash: keyHash(key), used: time.Now()}
+	outside := m.ACMEClient(spec)
+	outside.Transport = countedTransport{outside.Transport, m.metrics}
+	a := &account{Client: acme.New(spec.Server, accountURL, key, outside), keyHash: pki.KeyHash(key), used: time.Now()}
 	clients := map[string]*account{id: a}
 	for other, client := range m.accounts.clients {
 		if time.Since(client.used) < 24*time.Hour {
@@ -68,13 +60,6 @@ func (m *module) accountFor(spec *api.ACME, accountURL string, keyPEM []byte) (*
 	}
 	m.accounts.clients = clients
 	return a, nil
-}
-
-// keyHash is what cert-manager keeps in status.acme.lastPrivateKeyHash.
-func keyHash(key crypto.Signer) string {
-	encoded, _ := pki.EncodeKey(key, "PKCS1") // it was just parsed
-	sum := sha256.Sum256(pki.KeyBlock(encoded).Bytes)
-	return base64.StdEncoding.EncodeToString(sum[:])
 }
 
 // acmeOf returns an ACME issuer that is ready, and its client.
@@ -101,7 +86,7 @@ func (m *module) acmeOf(ctx context.Context, namespace string, ref api.IssuerRef
 }
 
 // register makes sure that the issuer has an account. It calls the CA only when something has changed.
-func (m *module) register(ctx context.Context, issuer *api.Issuer) (reason string, err error) {
+func (m *module) register(ctx context.Context, issuer *api.Issuer, requeue func(time.Duration)) (reason string, err error) {
 	const registered = "ACMEAccountRegistered"
 	spec := issuer.Spec.ACME
 	key, err := m.accountKey(ctx, issuer)
@@ -114,11 +99,18 @@ func (m *module) register(ctx context.Context, issuer *api.Issuer) (reason strin
 	} else if err != nil {
 		return "", err
 	}
-	known, conditions := issuer.Status.ACME, issuer.Status.Conditions
-	if known != nil && conditions.True(api.Ready) && isCurrent(conditions.Get(api.Ready), issuer.Generation) &&
-		hostOf(known.URI) == hostOf(spec.Server) && known.LastRegisteredEmail == spec.Email && known.LastPrivateKeyHash == a.keyHash {
+	ready := issuer.Status.Conditions.Get(api.Ready)
+	if ready.Status == metav1.ConditionTrue && isCurrent(ready, issuer.Generation) &&
+		decide.HasAccount(issuer, a.keyHash) && issuer.Status.ACME.LastRegisteredEmail == spec.Email {
 		return registered, nil
 	}
+	kind, self := cmp.Or(issuer.Kind, api.IssuerKind), api.IssuerRef{Name: issuer.Name}
+	release := m.shares.take(kind, issuer.Namespace, self, ready.Status == metav1.ConditionFalse)
+	if release == nil {
+		requeue(time.Second)
+		return "", nil
+	}
+	defer release()
 	uri, err := a.Register(ctx, spec.Email, func() (*acme.Binding, error) { return m.binding(ctx, issuer) })
 	if acme.Refused(err) {
 		err = lacking("the CA refused the account: %v", err)
@@ -128,13 +120,6 @@ func (m *module) register(ctx context.Context, issuer *api.Issuer) (reason strin
 	}
 	issuer.Status.ACME = &api.AccountStatus{URI: uri, LastRegisteredEmail: spec.Email, LastPrivateKeyHash: a.keyHash}
 	return registered, nil
-}
-
-func hostOf(address string) string {
-	if u, err := url.Parse(address); err == nil {
-		return u.Host
-	}
-	return ""
 }
 
 // accountKey makes an RSA key where there is none, since cert-manager would refuse any other after a switch back.

@@ -3,6 +3,8 @@ package controller
 import (
 	"context"
 	"errors"
+	"maps"
+	"strings"
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -27,6 +29,8 @@ func (m *module) declareAdmission() {
 	}
 	checkSpec(c, "request", func(o *api.CertificateRequest) validate.Report { return validate.Request(&o.Spec) })
 	fixSpec(c, "fixed-request", func(o *api.CertificateRequest) api.RequestSpec { return o.Spec })
+	pintle.When[api.CertificateRequest](c).IncludeSystemNamespaces().On(pintle.Update).
+		Validate("fixed-request-annotations", fixAnnotations, pintle.StrictUpdates())
 	fixSpec(c, "fixed-order", func(o *api.Order) api.OrderSpec { return o.Spec })
 	fixSpec(c, "fixed-challenge", func(o *api.Challenge) api.ChallengeSpec { return o.Spec })
 
@@ -58,6 +62,21 @@ func fixSpec[T, Spec any](c *pintle.Capability, name string, spec func(*T) Spec)
 		}
 		return nil
 	}, pintle.StrictUpdates())
+}
+
+// fixAnnotations does the same for those that steer a signer, such as the name of a self-signed request's key.
+func fixAnnotations(_ context.Context, r *pintle.Request[api.CertificateRequest]) error {
+	steering := func(annotations map[string]string) map[string]string {
+		kept := maps.Clone(annotations)
+		maps.DeleteFunc(kept, func(key, _ string) bool {
+			return !strings.HasPrefix(key, api.Group) && !strings.HasPrefix(key, api.ACMEGroup)
+		})
+		return kept
+	}
+	if !maps.Equal(steering(r.Old().Annotations), steering(r.Object.Annotations)) {
+		return pintle.Deny("those under %s and %s cannot be changed", api.Group, api.ACMEGroup).Field("metadata.annotations")
+	}
+	return nil
 }
 
 func recordRequester(_ context.Context, r *pintle.Request[api.CertificateRequest]) error {

@@ -34,7 +34,7 @@ func (r *certificateRun) consultCA(ctx context.Context) {
 	if id == "" || r.expired() {
 		return
 	}
-	switch stored := r.status.ACME; {
+	switch stored := r.Advice(r.verdict.Pair.Chain[0]); {
 	case memory.advice == nil && stored != nil && stored.ARI.NextCheck != nil:
 		memory.advice = &advice{id: id, next: stored.ARI.NextCheck.Time, info: stored}
 	case memory.advice == nil || memory.advice.id != id:
@@ -73,8 +73,7 @@ func (r *certificateRun) askCA(ctx context.Context, a *advice) {
 		a.next, a.info = time.Now().Add(24*time.Hour), nil
 		return
 	default:
-		window := api.Window{Start: *api.Stamp(answer.Window.Start), End: *api.Stamp(answer.Window.End)}
-		info, wait = api.RenewalInfo{SuggestedWindow: &window, ExplanationURL: api.Clip(answer.ExplanationURL)}, cmp.Or(answer.RetryAfter, 6*time.Hour)
+		info, wait = answer.Status(), cmp.Or(answer.RetryAfter, 6*time.Hour)
 	}
 	a.next = time.Now().Add(checkInterval(wait))
 	info.LastChecked, info.NextCheck = api.Stamp(time.Now()), api.Stamp(a.next)

@@ -3,26 +3,29 @@ package controller
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"slices"
 	"strings"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/pintle-dev/pintle/modules/certs/internal/acme"
 	"github.com/pintle-dev/pintle/modules/certs/internal/api"
 	"github.com/pintle-dev/pintle/modules/certs/internal/decide"
+	"github.com/pintle-dev/pintle/modules/certs/internal/names"
 )
 
-// authorize keeps a Challenge for each name that needs one, and reports whether all have passed.
-func (r *orderRun) authorize(ctx context.Context) (done bool, err error) {
+// readAuthorizations fills in those that the status has only by their URLs, as far as it gets within limit.
+func (r *orderRun) readAuthorizations(ctx context.Context, limit time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
 	for i, known := range r.status.Authorizations {
 		if known.Identifier != "" {
 			continue
 		}
 		a, err := r.client.Authorization(ctx, known.URL)
 		if err != nil {
-			return false, err
+			return err
 		}
 		known.Identifier, known.Wildcard, known.InitialState = a.Identifier.Value, a.Wildcard, api.StateOf(a.Status)
 		for _, offer := range a.Challenges {
@@ -31,6 +34,14 @@ func (r *orderRun) authorize(ctx context.Context) (done bool, err error) {
 			}
 		}
 		r.status.Authorizations[i] = known
+	}
+	return nil
+}
+
+// authorize keeps a Challenge for each name that needs one, and reports whether all have passed.
+func (r *orderRun) authorize(ctx context.Context) (done bool, err error) {
+	if err := r.readAuthorizations(ctx, caTimeout/2); err != nil {
+		return false, err
 	}
 	done = true
 	for _, a := range r.status.Authorizations {
@@ -61,7 +72,7 @@ func (r *orderRun) ensureChallenge(ctx context.Context, a api.Authorization, exi
 	switch {
 	case err != nil:
 	case existing == nil:
-		_, err = r.editChallenges.Create(ctx, wanted)
+		_, err = createNamed(ctx, r.module.challenges, r.editChallenges, wanted)
 	case existing.Name != wanted.Name && !decide.SameSolver(existing.Spec.Solver, wanted.Spec.Solver):
 		err = r.editChallenges.Delete(ctx, existing)
 	}
@@ -91,10 +102,9 @@ func (r *orderRun) challengeFor(a api.Authorization) (*api.Challenge, error) {
 		Type: kind, URL: offer.URL, AuthorizationURL: a.URL, DNSName: a.Identifier, Wildcard: a.Wildcard,
 		Token: offer.Token, Key: key, Solver: solver, IssuerRef: r.order.Spec.IssuerRef,
 	}
-	encoded, err := json.Marshal(spec)
+	name, err := names.Challenge(r.order.Name, spec)
 	return &api.Challenge{Spec: spec, ObjectMeta: metav1.ObjectMeta{
-		Namespace: r.order.Namespace, Name: childName(r.order.Name, digest(string(r.order.UID), string(encoded))[:10]),
-		OwnerReferences: []metav1.OwnerReference{ownerReference(r.order, orderKind)}, Finalizers: []string{finalizer},
+		Namespace: r.order.Namespace, Name: name, OwnerReferences: []metav1.OwnerReference{ownerReference(r.order, orderKind)},
 	}}, err
 }
 

@@ -3,7 +3,6 @@ package controller
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -12,8 +11,6 @@ import (
 	"github.com/pintle-dev/pintle"
 	"github.com/pintle-dev/pintle/modules/certs/internal/api"
 	"github.com/pintle-dev/pintle/modules/certs/internal/decide"
-	"github.com/pintle-dev/pintle/modules/certs/internal/pki"
-	"github.com/pintle-dev/pintle/modules/certs/internal/target"
 	"github.com/pintle-dev/pintle/modules/certs/internal/validate"
 )
 
@@ -28,9 +25,10 @@ type certificateRun struct {
 	began   time.Time
 
 	// signer is nil for an external issuer, and when unusable says why a built-in one cannot sign.
-	signer   *api.Issuer
-	unusable error
-	ca       *decide.Authority
+	signer    *api.Issuer
+	unusable  error
+	obstacles decide.Obstacles
+	ca        *decide.Authority
 	// remark is added to the message of Ready.
 	remark string
 }
@@ -41,7 +39,7 @@ func (m *module) certificate(ctx context.Context, run *pintle.Run[api.Certificat
 	report := validate.Certificate(r.spec)
 	showUnsupported(&r.status.Conditions, report, c.Generation)
 	if len(validation.IsDNS1123Subdomain(r.spec.SecretName)) > 0 {
-		r.set(api.Ready, false, "InvalidSpec", report.Problem())
+		r.showNoSecret("InvalidSpec", report.Problem())
 		return nil
 	}
 	owner, err := r.gather(ctx)
@@ -50,21 +48,21 @@ func (m *module) certificate(ctx context.Context, run *pintle.Run[api.Certificat
 	}
 	if owner != c.Name {
 		r.status.Conditions.Remove(api.Issuing)
-		r.status.NotBefore, r.status.NotAfter, r.status.RenewalTime = nil, nil, nil
-		r.set(api.Ready, false, decide.IncorrectCertificate, fmt.Sprintf("Secret %q belongs to Certificate %q: give this one another secretName", r.spec.SecretName, owner))
-		return nil
+		r.showNoSecret(decide.IncorrectCertificate, decide.BelongsTo(r.spec.SecretName, owner))
+		return r.dropSpentKeys(ctx)
 	}
+	uncorrected := r.correctOwnership(ctx) // Its failure must not stop a renewal.
 	r.verdict = r.Inspect()
 	if problem := report.Problem(); problem != "" {
-		r.remark = "; no certificate will be issued: " + problem
+		r.obstacles.Unsupported = problem
 	} else {
 		err = r.maintain(ctx)
 	}
-	// After an error the generation stays unobserved, so that what an edit calls for is still done.
-	if err == nil || r.verdict.Reason != "" || r.expired() {
-		r.showReady()
+	r.showReady(err != nil)
+	if err == nil {
+		err = r.dropSpentKeys(ctx)
 	}
-	return err
+	return errors.Join(uncorrected, err)
 }
 
 func (r *certificateRun) set(kind string, holds bool, reason, message string) {
@@ -81,8 +79,8 @@ func (r *certificateRun) gather(ctx context.Context) (owner string, err error) {
 		return "", err
 	}
 	if !r.spec.IssuerRef.External() {
-		if r.signer, r.unusable = r.readyIssuer(ctx, c.Namespace, r.spec.IssuerRef); retryable(r.unusable) != nil {
-			return "", r.unusable
+		if err := r.findSigner(ctx); err != nil {
+			return "", err
 		}
 	}
 	if r.ca, err = r.authority(ctx, r.signer); err != nil {
@@ -92,19 +90,37 @@ func (r *certificateRun) gather(ctx context.Context) (owner string, err error) {
 	return decide.Owner(append(rivals, c), r.Secret).Name, err
 }
 
+// findSigner reads a built-in issuer, and notes what would keep it from signing.
+func (r *certificateRun) findSigner(ctx context.Context) error {
+	ref := r.spec.IssuerRef
+	issuer, err := r.findIssuer(ctx, r.Certificate.Namespace, ref)
+	if isUnmet(err) {
+		r.unusable, r.obstacles = err, decide.Obstacles{Unsupported: r.OutOfReach(ref), IssuerNotReady: err.Error()}
+		return nil
+	} else if err != nil {
+		return err
+	}
+	r.obstacles.Unsupported = decide.CannotSign(r.Features, issuer, r.Certificate)
+	r.unusable = checkIssuer(issuer, ref)
+	if r.unusable == nil {
+		r.signer = issuer
+	} else if issuer.Status.Conditions.Get(api.Ready).Status == metav1.ConditionFalse { // One that is merely unchecked is about to be.
+		r.obstacles.IssuerNotReady = r.unusable.Error()
+	}
+	return nil
+}
+
 func (r *certificateRun) maintain(ctx context.Context) error {
 	if r.Stored(r.verdict) {
 		// The spec and the time may have moved on since, and a write of the status causes no further run.
-		if err := r.finish(ctx); err != nil {
-			return err
-		}
+		r.finish()
 		if err := r.run.SaveStatus(ctx); err != nil {
 			return err
 		}
 	}
 	r.consultCA(ctx)
 	reason, message := r.verdict.Reason, r.verdict.Message
-	if due := r.renewalTime(); reason == "" && !due.IsZero() && !time.Now().Before(due) {
+	if reason == "" && r.Schedule(r.verdict, r.ca).IsDue(time.Now()) {
 		reason, message = "Renewing", "The certificate is due for renewal"
 	}
 	issuing := r.status.Conditions.Get(api.Issuing)
@@ -138,50 +154,8 @@ func (r *certificateRun) maintain(ctx context.Context) error {
 	return retryable(err)
 }
 
-func (r *certificateRun) trusted() pki.Chain {
-	if r.Secret == nil {
-		return nil
-	}
-	chain, _ := pki.ParseChain(r.Secret.Data[target.CAKey]) // there may be none
-	return chain
-}
-
-// renewalTime is zero when there is nothing to renew, or renewal is off.
-func (r *certificateRun) renewalTime() time.Time {
-	if r.verdict.Pair == nil || r.spec.Renewal.Policy == "Disabled" {
-		return time.Time{}
-	}
-	due := decide.Renewal(r.spec, r.verdict.Pair.Chain[0], r.status.ACME)
-	if r.ca != nil && r.verdict.Reason == "" {
-		if at := r.ca.Reissue(r.verdict.Pair.Chain, r.trusted()); !at.IsZero() && at.Before(due) {
-			return at
-		}
-	}
-	return due
-}
-
 func (r *certificateRun) expired() bool {
 	return r.verdict.Pair != nil && time.Now().After(r.verdict.Pair.Chain[0].NotAfter)
-}
-
-func (r *certificateRun) showReady() {
-	r.status.NotBefore, r.status.NotAfter, r.status.RenewalTime = nil, nil, nil
-	if pair := r.verdict.Pair; pair != nil {
-		r.status.NotBefore, r.status.NotAfter = api.Stamp(pair.Chain[0].NotBefore), api.Stamp(pair.Chain[0].NotAfter)
-		r.wakeAt(pair.Chain[0].NotAfter)
-	}
-	if due := r.renewalTime(); !due.IsZero() {
-		r.status.RenewalTime = api.Stamp(due)
-		r.wakeAt(due)
-	}
-	switch {
-	case r.verdict.Reason != "":
-		r.set(api.Ready, false, r.verdict.Reason, r.verdict.Message+r.remark)
-	case r.expired():
-		r.set(api.Ready, false, "Expired", "The certificate expired at "+stampText(r.status.NotAfter.Time)+r.remark)
-	default:
-		r.set(api.Ready, true, "Ready", "The certificate is up to date"+r.remark)
-	}
 }
 
 func (r *certificateRun) wakeAt(t time.Time) {

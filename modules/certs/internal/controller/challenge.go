@@ -17,8 +17,6 @@ import (
 	"github.com/pintle-dev/pintle/modules/certs/internal/decide"
 )
 
-const finalizer = api.ACMEGroup + "/finalizer"
-
 // interrupted starts the reason of a Challenge that failed through no fault of its owner's. Its Order is placed again at once.
 const interrupted = "The shared responder was restarted during validation. "
 
@@ -37,6 +35,8 @@ type proof interface {
 	check(context.Context) error
 	settle() time.Duration
 	cleanUp(context.Context) error
+	// exclusiveName is the DNS name at which challenges must take turns, or empty.
+	exclusiveName(context.Context) (string, error)
 	// String names what present leaves behind.
 	String() string
 }
@@ -60,9 +60,11 @@ type challengeRun struct {
 func (m *module) declareChallenges() {
 	c := m.capability("certs-challenges", "Answers ACME challenges")
 	all := &challenges{module: m, router: m.newRouter(c), events: pintle.Edits[corev1.Event](c, pintle.InAppNamespace(), pintle.Permit(pintle.CreateObjects))}
-	pintle.When[api.Challenge](c).
-		Reconcile("challenges", unlessYielding(m, all.reconcile), pintle.OwnStatus(), pintle.Workers(workers), pintle.Backoff(firstWait, longestWait)).
-		Finalize(all.finalize, pintle.FinalizerName(finalizer), pintle.TakeOver("finalizer."+api.ACMEGroup))
+	pintle.When[api.Challenge](c).Where(needsWork).
+		Reconcile("challenges", reconciler(m, "challenges", all.reconcile, challengeOutcome),
+			pintle.OwnStatus(), pintle.FieldManager(finalizerManager), pintle.WithManagedFields(),
+			pintle.Workers(workers), pintle.Backoff(firstWait, longestWait), pintle.Timeout(caTimeout)).
+		Finalize(all.finalize, pintle.FinalizerName(finalizer), pintle.TakeOver(legacyFinalizer))
 }
 
 func (c *challenges) newRun(run *pintle.Run[api.Challenge]) *challengeRun {
@@ -80,11 +82,15 @@ func (r *challengeRun) retryAfter(err error) {
 	if r.pace.throttled = ok; ok {
 		pause = throttled.RetryAfter
 	}
+	r.metrics.syncErrors.WithLabelValues("challenges").Inc()
 	r.status.Reason = api.Clip(err.Error())
 	r.run.RequeueAfter(r.pace.retry(pause))
 }
 
 func (c *challenges) reconcile(ctx context.Context, run *pintle.Run[api.Challenge]) error {
+	if err := c.moveFinalizer(ctx, run.Object); err != nil {
+		return err
+	}
 	r := c.newRun(run)
 	return r.takeTurn(func() error {
 		if !r.status.State.Final() {
@@ -135,6 +141,15 @@ func (r *challengeRun) advance(ctx context.Context) error {
 	if key, err := answerTo(client, r.spec.Solver, r.spec.Token); !r.status.Processing && (err != nil || key != r.spec.Key) {
 		return lacking("its key is not that of the account of %s", r.spec.IssuerRef)
 	}
+	exclusive, err := proof.exclusiveName(ctx)
+	if err != nil {
+		return err
+	}
+	if exclusive != "" {
+		if held, err := r.holdName(ctx, exclusive); !held {
+			return err
+		}
+	}
 	fresh := time.Since(r.pace.refreshed) > refreshEvery || r.removals.since(r.spec.Key, r.pace.refreshed)
 	if fresh || r.pace.accepted || r.status.State == api.Processing {
 		if err := r.poll(ctx, client); err != nil || r.status.State.Final() {
@@ -148,7 +163,7 @@ func (r *challengeRun) advance(ctx context.Context) error {
 		}
 	}
 	// What was presented before, perhaps by cert-manager, may still do when presenting it again fails.
-	unpresented := proof.present(ctx, !r.status.Presented || fresh && r.status.State != api.Processing)
+	unpresented := r.present(ctx, proof, fresh, exclusive != "")
 	if unpresented != nil {
 		if unpresented = fmt.Errorf("presenting %s: %w", proof, unpresented); !r.status.Presented {
 			return unpresented
@@ -179,6 +194,19 @@ func (r *challengeRun) advance(ctx context.Context) error {
 	r.status.State, r.status.Reason, r.pace.waits = api.Processing, "The CA is validating it", 0
 	r.run.RequeueAfter(r.pace.next(0))
 	return nil
+}
+
+// present repeats the proof from time to time, in case someone has removed it. A provider that
+// takes one value at a time may add another at each call, so it is called once, unless the name was contested.
+func (r *challengeRun) present(ctx context.Context, proof proof, fresh, once bool) error {
+	unaccepted := r.status.State != api.Processing
+	if !once {
+		return proof.present(ctx, !r.status.Presented || fresh && unaccepted)
+	}
+	needed := !r.pace.presented && (!r.status.Presented || r.pace.contested && unaccepted)
+	err := proof.present(ctx, needed)
+	r.pace.presented = r.pace.presented || needed && err == nil
+	return err
 }
 
 // poll takes the state from the CA.

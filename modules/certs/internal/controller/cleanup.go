@@ -20,7 +20,12 @@ func (r *challengeRun) cleanUp(ctx context.Context) error {
 	if !r.status.Processing && !r.status.Presented {
 		return nil
 	}
+	// Whatever comes of this attempt, others need not wait for the next.
+	defer r.nameHolders.leave(r.run.Object.UID)
 	proof, err := r.proof(ctx)
+	if err == nil {
+		err = r.holdNameToCleanUp(ctx, proof)
+	}
 	if err != nil {
 		return fmt.Errorf("the proof for %s was not removed: %w", r.spec.DNSName, err)
 	}
@@ -35,7 +40,7 @@ func (r *challengeRun) cleanUp(ctx context.Context) error {
 // finalize gives up in the end, so that a provider's failure cannot keep a namespace from being deleted.
 func (c *challenges) finalize(ctx context.Context, run *pintle.Run[api.Challenge]) error {
 	if yielding, err := c.yielding(ctx, run.RequeueAfter); yielding || err != nil {
-		return cmp.Or(err, pintle.Wait("Yielding", "cert-manager is running"))
+		return cmp.Or(err, errYielding)
 	}
 	r, done := c.newRun(run), false
 	if r.pace.cleanups == 0 {

@@ -41,14 +41,17 @@ type module struct {
 	orders               *pintle.Reader[api.Order]
 	editOrders           *pintle.Editor[api.Order]
 	challenges           *pintle.Reader[api.Challenge]
+	challengesByName     *pintle.Index[api.Challenge]
 	editChallenges       *pintle.Editor[api.Challenge]
 
-	http      *http.Client
-	accounts  accounts
-	issuances memory[issuanceMemory]
-	paces     memory[pace]
-	shares    shares
-	metrics   *metrics
+	http        *http.Client
+	accounts    accounts
+	issuances   memory[issuanceMemory]
+	paces       memory[pace]
+	answers     answers
+	nameHolders nameHolders
+	shares      shares
+	metrics     *metrics
 	// renewalChecks bounds the Certificate workers that wait for a CA.
 	renewalChecks chan struct{}
 	renewalLine   line
@@ -58,25 +61,15 @@ type module struct {
 // Register declares everything. It does no I/O.
 func Register(app *pintle.App, cfg config.Config) error {
 	m := &module{Config: cfg, app: app, metrics: newMetrics(), renewalChecks: make(chan struct{}, 4)}
-	m.http = m.httpClient(nil)
+	m.http = m.HTTPClient(30*time.Second, nil)
 	c := m.capability("certs", "Issues and renews the certificates of cert-manager's kinds")
 	registerKinds(c, cfg.GatewayAPI)
 	m.declareHandles(c)
 
-	pintle.When[api.Certificate](c).Reconcile("certificates", unlessYielding(m, m.certificate),
-		pintle.OwnStatus(), pintle.FieldManager(target.Manager), pintle.Workers(12), pintle.Resync(10*time.Hour), pintle.Backoff(250*time.Millisecond, 30*time.Second))
-	pintle.When[api.CertificateRequest](c).Reconcile("requests", unlessYielding(m, m.request), pintle.OwnStatus())
-	pintle.When[api.Order](c).Reconcile("orders", unlessYielding(m, m.order), pintle.OwnStatus(), pintle.Workers(workers))
-	pintle.When[api.Issuer](c).Reconcile("issuers", unlessYielding(m, func(ctx context.Context, r *pintle.Run[api.Issuer]) error {
-		return m.issuer(ctx, r.Object, r.RequeueAfter)
-	}), pintle.OwnStatus(), pintle.Backoff(time.Second, 30*time.Second))
-	if !m.Confined() {
-		pintle.When[api.ClusterIssuer](c).Reconcile("cluster-issuers", unlessYielding(m, func(ctx context.Context, r *pintle.Run[api.ClusterIssuer]) error {
-			return m.issuer(ctx, (*api.Issuer)(r.Object), r.RequeueAfter)
-		}), pintle.OwnStatus(), pintle.Backoff(time.Second, 30*time.Second))
-	}
+	m.declareReconcilers(c)
 	m.declareShims(c)
 	m.declareObservers(c)
+	c.Go("leader-memory", m.forgetAfterTerm)
 	m.declareChallenges()
 	if m.Admission {
 		m.declareAdmission()
@@ -85,6 +78,36 @@ func Register(app *pintle.App, cfg config.Config) error {
 		m.declareInjection()
 	}
 	return app.Metrics().Register(m.metrics)
+}
+
+// caTimeout bounds a run that calls a CA, which may make several calls of up to 90 seconds each.
+const caTimeout = 10 * time.Minute
+
+func (m *module) declareReconcilers(c *pintle.Capability) {
+	pintle.When[api.Certificate](c).Reconcile("certificates", reconciler(m, "certificates-issuing", m.certificate, certificateOutcome),
+		pintle.OwnStatus(), pintle.FieldManager(target.Manager), pintle.Workers(12),
+		pintle.Resync(10*time.Hour), pintle.Backoff(250*time.Millisecond, 30*time.Second))
+	pintle.When[api.CertificateRequest](c).Reconcile("requests", reconciler(m, "certificaterequests", m.request, requestOutcome),
+		pintle.OwnStatus())
+	pintle.When[api.Order](c).Reconcile("orders", reconciler(m, "orders", m.order, orderOutcome),
+		pintle.OwnStatus(), pintle.Workers(workers), pintle.Timeout(caTimeout))
+
+	// There are more workers than may wait for CAs, so that no number of slow ones holds up another kind of issuer.
+	options := []pintle.ControllerOption{
+		pintle.OwnStatus(), pintle.Backoff(time.Second, 30*time.Second), pintle.Workers(workers + 4), pintle.Timeout(caTimeout),
+	}
+	issuer := func(ctx context.Context, r *pintle.Run[api.Issuer]) error {
+		return m.issuer(ctx, r.Object, r.RequeueAfter)
+	}
+	pintle.When[api.Issuer](c).Reconcile("issuers", reconciler(m, "issuers", issuer, issuerOutcome), options...)
+	if m.Confined() {
+		return
+	}
+	shared := func(ctx context.Context, r *pintle.Run[api.ClusterIssuer]) error {
+		return m.issuer(ctx, (*api.Issuer)(r.Object), r.RequeueAfter)
+	}
+	outcome := func(o *api.ClusterIssuer) error { return issuerOutcome((*api.Issuer)(o)) }
+	pintle.When[api.ClusterIssuer](c).Reconcile("cluster-issuers", reconciler(m, "clusterissuers", shared, outcome), options...)
 }
 
 func (m *module) capability(name, description string) *pintle.Capability {
@@ -100,7 +123,7 @@ func (m *module) declareHandles(c *pintle.Capability) {
 	m.secrets = pintle.Reads[corev1.Secret](c)
 	m.secretHeaders = pintle.Reads[metav1.PartialObjectMetadata](c, pintle.Resource{Version: "v1", Kind: "Secret", Plural: "secrets"})
 	m.liveSecrets = pintle.Reads[corev1.Secret](c, pintle.Live(), pintle.WithManagedFields())
-	m.editSecrets = pintle.Edits[corev1.Secret](c, makes)
+	m.editSecrets = pintle.Edits[corev1.Secret](c, makes, pintle.WithManagedFields())
 	m.issuers = pintle.Reads[api.Issuer](c)
 	m.editIssuers = pintle.Edits[api.Issuer](c, pintle.Permit(pintle.EditStatus))
 	if !m.Confined() {
@@ -117,9 +140,10 @@ func (m *module) declareHandles(c *pintle.Capability) {
 	m.requests = pintle.Reads[api.CertificateRequest](c)
 	m.editRequests = pintle.Edits[api.CertificateRequest](c, makes)
 	m.orders = pintle.Reads[api.Order](c)
-	m.editOrders = pintle.Edits[api.Order](c, pintle.Permit(pintle.CreateObjects))
+	m.editOrders = pintle.Edits[api.Order](c, makes)
 	m.challenges = pintle.Reads[api.Challenge](c)
-	m.editChallenges = pintle.Edits[api.Challenge](c, makes)
+	m.challengesByName = m.challenges.Index(func(o *api.Challenge) []string { return []string{o.Spec.DNSName} })
+	m.editChallenges = pintle.Edits[api.Challenge](c, makes, pintle.WithManagedFields())
 }
 
 func (m *module) secret(ctx context.Context, namespace, name string) (*corev1.Secret, error) {
@@ -140,8 +164,6 @@ func (m *module) secretValue(ctx context.Context, namespace string, ref api.Secr
 	}
 	return secret.Data[ref.Key], nil
 }
-
-func stampText(t time.Time) string { return t.UTC().Format(time.RFC3339) }
 
 type object[T any] interface {
 	*T

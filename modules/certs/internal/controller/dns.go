@@ -49,8 +49,9 @@ func (m *module) newDNSProof(ctx context.Context, challenge *api.Challenge) (pro
 	strategy, _ := spec.CNAMEStrategy() // checked on the issuer
 	p.follow = strategy == "Follow"
 	if servers, _ := spec.Nameservers(); len(servers) > 0 {
-		p.resolver.Servers = servers
+		p.resolver.Servers, p.resolver.DialServers = servers, m.Dial
 	}
+	p.env.Zone = p.resolver.Zone
 	if challenge.Spec.IssuerRef.Kind == api.ClusterIssuerKind && !m.Confined() {
 		p.env.Namespace, p.env.Ambient = m.ClusterResourceNamespace, m.AmbientCredentials
 	}
@@ -80,17 +81,34 @@ func (p *dnsProof) present(ctx context.Context, fresh bool) error {
 
 func (p *dnsProof) cleanUp(ctx context.Context) error { return p.edit(ctx, p.solver.CleanUp) }
 
-func (p *dnsProof) edit(ctx context.Context, call func(context.Context, dns01.Env, dns01.Record) error) (err error) {
+func (p *dnsProof) exclusiveName(ctx context.Context) (string, error) {
+	if !p.provider.OneValue {
+		return "", nil
+	}
+	err := p.locate(ctx)
+	return p.record.Name, err
+}
+
+// locate finds where the record goes, once for each run.
+func (p *dnsProof) locate(ctx context.Context) error {
+	if !p.follow {
+		return nil
+	}
+	name, err := p.resolver.Follow(ctx, p.asked)
+	if err == nil {
+		p.record.Name, p.follow = name, false
+	}
+	return err
+}
+
+func (p *dnsProof) edit(ctx context.Context, call func(context.Context, dns01.Env, dns01.Record) error) error {
 	ctx, cancel := context.WithTimeout(ctx, providerTimeout)
 	defer cancel()
-	if p.follow {
-		name, err := p.resolver.Follow(ctx, p.asked)
-		if err != nil {
-			return err
-		}
-		p.record.Name = name
+	err := p.locate(ctx)
+	if err == nil && !p.provider.FindsZone {
+		p.record.Zone, err = p.resolver.Zone(ctx, p.record.Name)
 	}
-	if p.record.Zone, err = p.resolver.Zone(ctx, p.record.Name); err != nil {
+	if err != nil {
 		return err
 	}
 	return call(ctx, p.env, p.record)

@@ -3,7 +3,7 @@ package controller
 import (
 	"crypto/x509"
 	"encoding/json"
-	"slices"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -15,6 +15,7 @@ import (
 	"github.com/pintle-dev/pintle/modules/certs/dns01/rfc2136"
 	"github.com/pintle-dev/pintle/modules/certs/internal/acme"
 	"github.com/pintle-dev/pintle/modules/certs/internal/api"
+	"github.com/pintle-dev/pintle/modules/certs/internal/decide"
 	"github.com/pintle-dev/pintle/modules/certs/internal/http01"
 	"github.com/pintle-dev/pintle/modules/certs/internal/pki"
 )
@@ -45,18 +46,23 @@ func TestAStoredIssuanceIsFoundAgain(t *testing.T) {
 		RequestAnnotations                             map[string]string
 		KeySecret, LongRequest, Order, Solver, Cleanup string
 	}
-	stored := fixture.Same(t, "issuance-format-1.json", issuance{
+	now := issuance{
 		request.Annotations, run.keySecretName(), childName(strings.Repeat("a", 253), "3"), order(request).Name,
 		http01.Objects{Challenge: challenge}.Service(false).Name, finalizer,
-	})
+	}
+	stored := fixture.Open(t, "issuance-format-1.json", func() issuance { return now })
+	now.Order = stored.Order // An Order is found by its owner, whatever its name.
+	if !reflect.DeepEqual(now, stored) {
+		t.Errorf("got %+v, want %+v", now, stored)
+	}
 	want := request.Annotations[replacesKey]
 	if request.Annotations = stored.RequestAnnotations; order(request).Spec.Replaces != want {
 		t.Errorf("the order replaces %q, want %q", order(request).Spec.Replaces, want)
 	}
 }
 
-// A Challenge's name has a digest of its spec as JSON, so a field that is added, moved or no longer omitted changes it.
-func TestAStoredChallengeIsGivenTheSameName(t *testing.T) {
+// The run has no handles, so it would panic if it tried to replace one.
+func TestAStoredChallengeIsKeptWhateverItsName(t *testing.T) {
 	const solvers = `{"acme": {"solvers": [
 		{"selector": {"dnsNames": ["a.test"]}, "http01": {"ingress": {"ingressClassName": "edge"}}},
 		{"selector": {"dnsNames": ["b.test"]}, "http01": {"gatewayHTTPRoute": {"parentRefs": [{"name": "door"}]}}},
@@ -69,25 +75,20 @@ func TestAStoredChallengeIsGivenTheSameName(t *testing.T) {
 	if err := json.Unmarshal([]byte(solvers), &run.issuer.Spec); err != nil {
 		t.Fatal(err)
 	}
-	names := func(accountKey string) (names []string) {
-		run.client = acme.New("", "", made(pki.ParseKey([]byte(accountKey)))(t), nil)
-		for _, a := range []api.Authorization{{Identifier: "a.test"}, {Identifier: "b.test"}, {Identifier: "a.test", Wildcard: true}} {
-			a.URL = "https://ca.test/authorization"
-			a.Challenges = []api.Offer{{Type: "http-01", URL: "https://ca.test/http", Token: "one"}, {Type: "dns-01", URL: "https://ca.test/dns", Token: "two"}}
-			names = append(names, made(run.challengeFor(a))(t).Name)
-		}
-		return names
-	}
 	type challenges struct {
 		AccountKey string
 		Names      []string
 	}
-	stored := fixture.Open(t, "challenge-format-1.json", func() challenges {
-		key := string(made(pki.EncodeKey(made(pki.NewKey(api.PrivateKey{Algorithm: api.ECDSA}))(t), "PKCS8"))(t))
-		return challenges{key, names(key)}
-	})
-	if got := names(stored.AccountKey); !slices.Equal(got, stored.Names) {
-		t.Errorf("got %q, want %q", got, stored.Names)
+	stored := fixture.Open[challenges](t, "challenge-format-1.json", nil)
+	run.client = acme.New("", "", made(pki.ParseKey([]byte(stored.AccountKey)))(t), nil)
+	for i, a := range []api.Authorization{{Identifier: "a.test"}, {Identifier: "b.test"}, {Identifier: "a.test", Wildcard: true}} {
+		a.URL = "https://ca.test/authorization"
+		a.Challenges = []api.Offer{{Type: "http-01", URL: "https://ca.test/http", Token: "one"}, {Type: "dns-01", URL: "https://ca.test/dns", Token: "two"}}
+		existing := made(run.challengeFor(a))(t)
+		existing.Name = stored.Names[i]
+		if err := run.ensureChallenge(t.Context(), a, existing); err != nil {
+			t.Errorf("%s: %v", existing.Name, err)
+		}
 	}
 }
 
@@ -98,10 +99,10 @@ func TestAStoredIssuerStatusMatchesItsKeys(t *testing.T) {
 		key := made(pki.NewKey(api.PrivateKey{Algorithm: api.ECDSA}))(t)
 		certificate := made(pki.SelfSign(pki.Template(&api.RequestSpec{IsCA: true}, &x509.CertificateRequest{DNSNames: []string{"ca.test"}, PublicKey: key.Public()}, time.Now()), key))(t)
 		encoded := made(pki.EncodeKey(key, "PKCS8"))(t)
-		return issuer{string(certificate), string(encoded), fingerprint(made(pki.ParsePair(certificate, encoded))(t)), keyHash(key)}
+		return issuer{string(certificate), string(encoded), decide.Fingerprint(made(pki.ParsePair(certificate, encoded))(t)), pki.KeyHash(key)}
 	})
 	pair := made(pki.ParsePair([]byte(stored.Certificate), []byte(stored.Key)))(t)
-	if fingerprint(pair) != stored.SigningCA || keyHash(pair.Key) != stored.AccountKeyHash {
-		t.Errorf("got %q and %q", fingerprint(pair), keyHash(pair.Key))
+	if decide.Fingerprint(pair) != stored.SigningCA || pki.KeyHash(pair.Key) != stored.AccountKeyHash {
+		t.Errorf("got %q and %q", decide.Fingerprint(pair), pki.KeyHash(pair.Key))
 	}
 }

@@ -16,7 +16,6 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/pintle-dev/pintle"
 	"github.com/pintle-dev/pintle/modules/certs/internal/api"
@@ -35,17 +34,27 @@ type router struct {
 	pods          *pintle.Children[corev1.Pod]                // nil with the shared responder
 	endpoints     *pintle.Children[discoveryv1.EndpointSlice] // nil without it
 
-	mu      sync.Mutex
-	answers map[types.UID]answer
 	// wanted is signalled by the first challenge, so that an app with none opens no port.
 	wanted chan struct{}
 }
 
 type answer struct{ token, key string }
 
+// answers holds the shared responder's answer for each Challenge, by its UID.
+type answers struct{ sync.Map }
+
+func (all *answers) find(token string) (string, bool) {
+	for _, stored := range all.Range {
+		if a := stored.(answer); a.token == token {
+			return a.key, true
+		}
+	}
+	return "", false
+}
+
 func (m *module) newRouter(c *pintle.Capability) *router {
 	r := &router{
-		module: m, answers: map[types.UID]answer{}, wanted: make(chan struct{}, 1),
+		module: m, wanted: make(chan struct{}, 1),
 		services: pintle.Owns[corev1.Service](c), ingresses: pintle.Owns[networkingv1.Ingress](c),
 		editIngresses: pintle.Edits[networkingv1.Ingress](c),
 	}
@@ -53,30 +62,19 @@ func (m *module) newRouter(c *pintle.Capability) *router {
 		r.routes = pintle.Owns[api.HTTPRoute](c)
 	}
 	if m.HTTP01.SolverImage != "" {
-		r.pods = pintle.Owns[corev1.Pod](c)
+		r.pods = pintle.Owns[corev1.Pod](c, pintle.Replaceable())
 		return r
 	}
 	r.endpoints = pintle.Owns[discoveryv1.EndpointSlice](c)
 	c.Go("responder", func(ctx context.Context) error {
 		select {
 		case <-r.wanted:
-			return http01.Serve(ctx, m.HTTP01.Listen, r.find)
+			return http01.Serve(ctx, m.HTTP01.Listen, r.answers.find)
 		case <-ctx.Done():
 			return nil
 		}
 	})
 	return r
-}
-
-func (r *router) find(token string) (string, bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, a := range r.answers {
-		if a.token == token {
-			return a.key, true
-		}
-	}
-	return "", false
 }
 
 // address is where other Pods reach the responder: by default, the address from which this one reaches the API server.
@@ -93,7 +91,7 @@ func (r *router) address(ctx context.Context) (netip.AddrPort, error) {
 	if err != nil {
 		return netip.AddrPort{}, err
 	}
-	conn, err := r.Dial(ctx, "udp", net.JoinHostPort(server.Hostname(), "443")) // sends nothing
+	conn, err := r.DialTrusted(ctx, "udp", net.JoinHostPort(server.Hostname(), "443")) // sends nothing
 	if err != nil {
 		return netip.AddrPort{}, err
 	}
@@ -132,13 +130,15 @@ func (p *httpProof) String() string {
 
 func (p *httpProof) settle() time.Duration { return p.HTTP01.Settle }
 
+func (p *httpProof) exclusiveName(context.Context) (string, error) { return "", nil }
+
 func (p *httpProof) check(ctx context.Context) error {
-	checker := http01.Checker{Port: p.HTTP01.CheckPort, Resolver: lookup.Resolver{Servers: p.HTTP01.Nameservers, Dial: p.Dial}}
+	checker := http01.Checker{Port: p.HTTP01.CheckPort, Resolver: lookup.Resolver{Servers: p.HTTP01.Nameservers, DialServers: p.DialTrusted, Dial: p.Dial}}
 	return checker.Check(ctx, p.objects.Spec.DNSName, p.objects.Spec.Token, p.objects.Spec.Key)
 }
 
 func (p *httpProof) present(ctx context.Context, _ bool) error {
-	// One failure must not stop the others, since whatever a run does not try to apply is pruned.
+	// One failure must not stop the others, since an Ingress that is refused may be there already, as cert-manager's.
 	_, err := p.services.Apply(ctx, p.run, p.objects.Service(p.pods != nil))
 	return errors.Join(err, p.backend(ctx), p.route(ctx))
 }
@@ -148,9 +148,7 @@ func (p *httpProof) backend(ctx context.Context) error {
 		_, err := p.pods.Apply(ctx, p.run, p.objects.Pod(p.HTTP01.SolverImage))
 		return err
 	}
-	p.mu.Lock()
-	p.answers[p.objects.UID] = answer{p.objects.Spec.Token, p.objects.Spec.Key}
-	p.mu.Unlock()
+	p.answers.Store(p.objects.UID, answer{p.objects.Spec.Token, p.objects.Spec.Key})
 	select {
 	case p.wanted <- struct{}{}:
 	default:
@@ -191,9 +189,7 @@ func (p *httpProof) ingress(ctx context.Context, pathType networkingv1.PathType)
 
 // cleanUp undoes what pruning does not.
 func (p *httpProof) cleanUp(ctx context.Context) error {
-	p.mu.Lock()
-	delete(p.answers, p.objects.UID)
-	p.mu.Unlock()
+	p.answers.Delete(p.objects.UID)
 	if p.solver.Ingress == nil || p.solver.Ingress.Name == "" {
 		return nil
 	}

@@ -13,7 +13,6 @@ import (
 
 	"github.com/pintle-dev/pintle"
 	"github.com/pintle-dev/pintle/modules/certs/internal/api"
-	"github.com/pintle-dev/pintle/modules/certs/internal/target"
 	"github.com/pintle-dev/pintle/webhooktrust"
 )
 
@@ -75,13 +74,26 @@ func (in *injector) run(ctx context.Context) error {
 		_ = patcher.Set(t, wanted.bundle) // it reports a bad bundle itself
 	}
 	in.mu.Unlock()
+	defer in.endTerm()
 	return patcher.Run(ctx)
 }
 
-func (in *injector) set(t webhooktrust.Target, wanted injection) {
+// endTerm forgets every bundle. By the next term, another leader may have replaced it, and someone may have removed its CA.
+func (in *injector) endTerm() {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if in.bundles[t] = wanted; in.patcher != nil {
+	in.patcher = nil
+	clear(in.bundles)
+}
+
+func (in *injector) set(ctx context.Context, t webhooktrust.Target, wanted injection) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if ctx.Err() != nil { // This run has outlasted its term.
+		return
+	}
+	in.bundles[t] = wanted
+	if in.patcher != nil {
 		_ = in.patcher.Set(t, wanted.bundle) // it reports a bad bundle itself
 	}
 }
@@ -100,29 +112,22 @@ func (in *injector) forget(t webhooktrust.Target, uid types.UID) {
 func (in *injector) inject(ctx context.Context, r *pintle.Run[metav1.PartialObjectMetadata], t webhooktrust.Target) error {
 	bundle, err := in.bundleFor(ctx, r.Object.Annotations)
 	if isUnmet(err) {
-		r.Warning("NoBundle", "No CA is injected: %v", err)
+		in.forget(t, "")
+		return pintle.Stall("NoBundle", "No CA is injected: %v", err)
 	} else if err != nil {
 		return err
 	}
 	if len(bundle) == 0 {
 		in.forget(t, "")
 	} else {
-		in.set(t, injection{r.Object.UID, bundle})
+		in.set(ctx, t, injection{r.Object.UID, bundle})
 	}
 	return nil
 }
 
 func (in *injector) bundleFor(ctx context.Context, annotations map[string]string) ([]byte, error) {
-	if annotations[injectAPIServerCA] == "true" {
-		cluster, err := pintle.RESTConfig(ctx)
-		if err != nil {
-			return nil, err
-		} else if cluster.CAFile != "" {
-			return os.ReadFile(cluster.CAFile)
-		}
-		return cluster.CAData, nil
-	}
-	for _, key := range []string{injectFromCertificate, injectFromSecret} {
+	// Of several annotations, the one counts that does with cert-manager.
+	for _, key := range []string{injectFromSecret, injectFromCertificate} {
 		source, has := annotations[key]
 		if !has {
 			continue
@@ -135,9 +140,18 @@ func (in *injector) bundleFor(ctx context.Context, annotations map[string]string
 		if err != nil {
 			return nil, err
 		}
-		return in.secretValue(ctx, namespace, api.SecretKeyRef{Name: secret.Name, Key: target.CAKey})
+		return in.secretValue(ctx, namespace, api.SecretKeyRef{Name: secret.Name, Key: api.CAKey})
 	}
-	return nil, nil
+	if annotations[injectAPIServerCA] != "true" {
+		return nil, nil
+	}
+	cluster, err := pintle.RESTConfig(ctx)
+	if err != nil {
+		return nil, err
+	} else if cluster.CAFile != "" {
+		return os.ReadFile(cluster.CAFile)
+	}
+	return cluster.CAData, nil
 }
 
 // sourceSecret returns a Secret only if it consents, by its annotation, to being injected.

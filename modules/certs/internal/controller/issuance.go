@@ -33,7 +33,11 @@ type issuanceMemory struct {
 	// key is that of the issuance under way. The self-signed issuer reads it too.
 	key       atomic.Pointer[nextKey]
 	requested []time.Time
-	advice    *advice
+	// lastRevision is what the latest of those was for.
+	lastRevision int
+	advice       *advice
+	// outlook is nil when there is nothing to say. A scrape reads it.
+	outlook atomic.Pointer[outlook]
 }
 
 // progress says in the Issuing condition what an issuance is waiting for.
@@ -52,7 +56,8 @@ func (r *certificateRun) issue(ctx context.Context) error {
 		case !decide.Asks(next, r.spec), counted && (failed || next.Issued() && r.rejects(next) != nil):
 			stale, next = next, nil
 		case failed:
-			return r.fail(ctx, cmp.Or(failure.Reason, api.ReasonFailed), fmt.Sprintf("CertificateRequest %q failed: %s", next.Name, failure.Message))
+			r.fail(cmp.Or(failure.Reason, api.ReasonFailed), fmt.Sprintf("CertificateRequest %q failed: %s", next.Name, failure.Message))
+			return nil
 		}
 	}
 	if next == nil && r.unusable != nil {
@@ -96,11 +101,11 @@ func (r *certificateRun) newRequest(ctx context.Context, key crypto.Signer, stal
 		limit = acmeRequestsPerHour
 	}
 	memory.requested = slices.DeleteFunc(memory.requested, func(t time.Time) bool { return time.Since(t) >= time.Hour })
-	if len(memory.requested) >= limit {
+	if len(memory.requested) >= limit && (memory.lastRevision > r.status.Revision || !r.pastHalfItsLife()) {
 		until := memory.requested[0].Add(time.Hour)
 		r.wakeAt(until)
 		r.run.Warning("TooManyIssuances", "Something keeps causing new issuances, such as another writer of the Secret")
-		return nil, lacking("%d certificates were requested within an hour; the next request waits until %s", len(memory.requested), stampText(until))
+		return nil, lacking("%d certificates were requested within an hour; the next request waits until %s", len(memory.requested), api.TimeText(until))
 	}
 	csr, err := pki.NewCSR(r.spec, key)
 	if err != nil {
@@ -128,9 +133,18 @@ func (r *certificateRun) newRequest(ctx context.Context, key crypto.Signer, stal
 		notes[replacesKey] = acme.CertificateID(r.verdict.Pair.Chain[0])
 	}
 	if request, err = r.editRequests.Create(ctx, request); err == nil {
-		memory.requested = append(memory.requested, time.Now())
+		memory.requested, memory.lastRevision = append(memory.requested, time.Now()), r.status.Revision+1
 	}
 	return request, err
+}
+
+// pastHalfItsLife reports whether a renewal is timely. The hourly limit lets one such request pass, or it would expire short-lived certificates.
+func (r *certificateRun) pastHalfItsLife() bool {
+	if r.verdict.Reason != "" {
+		return false
+	}
+	leaf := r.verdict.Pair.Chain[0]
+	return time.Since(r.IssuedAt(leaf)) >= max(time.Until(leaf.NotAfter), time.Minute)
 }
 
 // rejects says why what an issuer returned must not reach the Secret.
@@ -143,14 +157,15 @@ func (r *certificateRun) rejects(request *api.CertificateRequest) error {
 		return lacking("it is for another key than was sent")
 	}
 	if time.Now().After(chain[0].NotAfter) {
-		return lacking("it expired at %s", stampText(chain[0].NotAfter))
+		return lacking("it expired at %s", api.TimeText(chain[0].NotAfter))
 	}
 	return nil
 }
 
 func (r *certificateRun) store(ctx context.Context, request *api.CertificateRequest, key crypto.Signer) error {
 	if err := r.rejects(request); err != nil {
-		return r.fail(ctx, decide.InvalidCertificate, fmt.Sprintf("The certificate of CertificateRequest %q was not stored: %v", request.Name, err))
+		r.fail(decide.InvalidCertificate, fmt.Sprintf("The certificate of CertificateRequest %q was not stored: %v", request.Name, err))
+		return nil
 	}
 	material, err := r.materialOf(request.Status.Certificate, key)
 	if err != nil {
@@ -160,7 +175,8 @@ func (r *certificateRun) store(ctx context.Context, request *api.CertificateRequ
 	if err := r.write(ctx, material); err != nil {
 		return err
 	}
-	return r.finish(ctx)
+	r.finish()
+	return nil
 }
 
 func (r *certificateRun) materialOf(crt []byte, key crypto.Signer) (target.Material, error) {
@@ -194,30 +210,24 @@ func (r *certificateRun) storeTemporary(ctx context.Context, key crypto.Signer) 
 }
 
 // finish records an issuance whose certificate is in the Secret.
-func (r *certificateRun) finish(ctx context.Context) error {
-	if err := r.dropKey(ctx); err != nil {
-		return err
-	}
+func (r *certificateRun) finish() {
+	r.forgetKey()
 	r.status.Revision++
 	r.status.LastFailureTime, r.status.FailedIssuanceAttempts, r.status.ACME = nil, 0, nil
 	r.status.Conditions.Remove(api.Issuing)
 	r.verdict = r.Inspect()
 	r.run.Event("Issuing", "Revision %d was issued", r.status.Revision)
-	return nil
 }
 
 // fail leaves the Secret as it is, and the request for people to read.
-func (r *certificateRun) fail(ctx context.Context, reason, message string) error {
-	if err := r.dropKey(ctx); err != nil {
-		return err
-	}
+func (r *certificateRun) fail(reason, message string) {
+	r.forgetKey()
 	r.status.LastFailureTime = api.Stamp(time.Now())
 	r.status.FailedIssuanceAttempts++
 	retry := r.RetryAt(r.RetryFailedAfter)
-	r.set(api.Issuing, false, reason, fmt.Sprintf("%s. The next attempt is at %s", message, stampText(retry)))
+	r.set(api.Issuing, false, reason, fmt.Sprintf("%s. The next attempt is at %s", message, api.TimeText(retry)))
 	r.run.Warning(reason, "%s", api.Clip(message))
 	r.wakeAt(retry)
-	return nil
 }
 
 func (r *certificateRun) abandon(ctx context.Context) error {
@@ -226,9 +236,7 @@ func (r *certificateRun) abandon(ctx context.Context) error {
 			return err
 		}
 	}
-	err := r.dropKey(ctx)
-	if err == nil {
-		r.status.Conditions.Remove(api.Issuing)
-	}
-	return err
+	r.forgetKey()
+	r.status.Conditions.Remove(api.Issuing)
+	return nil
 }

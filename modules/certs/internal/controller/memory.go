@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"context"
 	"strings"
 	"sync"
 
@@ -40,4 +41,22 @@ func (m *memory[T]) forget(uid types.UID) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.entries, uid)
+}
+
+func (m *memory[T]) clear() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.entries = nil
+}
+
+// forgetAfterTerm drops all that a leader knew. Another replica will change the cluster meanwhile, and only the leader needs private keys.
+func (m *module) forgetAfterTerm(ctx context.Context) error {
+	<-ctx.Done()
+	m.issuances.clear()
+	m.paces.clear()
+	m.accounts.clear()
+	m.nameHolders.clear()
+	m.answers.Clear()
+	m.metrics.clear()
+	return nil
 }

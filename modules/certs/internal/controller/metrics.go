@@ -18,6 +18,12 @@ import (
 type metrics struct {
 	ready, issuerReady, clusterIssuerReady, challenge *prometheus.Desc
 	times                                             [4]*prometheus.Desc
+	atRisk, chainExpiry                               *prometheus.Desc
+
+	syncs, syncErrors, acmeRequests *prometheus.CounterVec
+	acmeDurations                   *prometheus.SummaryVec
+	// activity is those four, and the clock.
+	activity []prometheus.Collector
 
 	mu      sync.Mutex
 	objects map[objectKey]series
@@ -35,7 +41,7 @@ func newMetrics() *metrics {
 	stamp := func(name, help string) *prometheus.Desc {
 		return desc("certificate_"+name+"_timestamp_seconds", help, "name", "namespace", "issuer_name", "issuer_kind", "issuer_group")
 	}
-	return &metrics{
+	m := &metrics{
 		objects:            map[objectKey]series{},
 		ready:              desc("certificate_ready_status", "1 for the status that the Ready condition has.", "condition", "name", "namespace", "issuer_name", "issuer_kind", "issuer_group"),
 		issuerReady:        desc("issuer_ready_status", "1 for the status that the Ready condition has.", "condition", "name", "namespace"),
@@ -45,16 +51,34 @@ func newMetrics() *metrics {
 			stamp("expiration", "When the certificate expires."), stamp("not_after", "When the certificate expires."),
 			stamp("not_before", "When the certificate became valid."), stamp("renewal", "When the certificate will be renewed."),
 		},
+		atRisk: prometheus.NewDesc("pintle_certificate_at_risk",
+			"1 for a certificate that is set to expire, or has, with the cause.", []string{"name", "namespace", "reason"}, nil),
+		chainExpiry: prometheus.NewDesc("pintle_certificate_chain_expiration_timestamp_seconds",
+			"When a CA in the certificate's chain expires, if that is before the certificate does.", []string{"name", "namespace"}, nil),
 	}
+	m.declareActivity()
+	return m
+}
+
+func (m *metrics) clear() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	clear(m.objects)
 }
 
 func (m *metrics) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range append(m.times[:], m.ready, m.issuerReady, m.clusterIssuerReady, m.challenge) {
+	for _, desc := range append(m.times[:], m.ready, m.issuerReady, m.clusterIssuerReady, m.challenge, m.atRisk, m.chainExpiry) {
 		out <- desc
+	}
+	for _, collector := range m.activity {
+		collector.Describe(out)
 	}
 }
 
 func (m *metrics) Collect(out chan<- prometheus.Metric) {
+	for _, collector := range m.activity {
+		collector.Collect(out)
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, each := range m.objects {
@@ -92,7 +116,8 @@ func readiness(desc *prometheus.Desc, conditions api.Conditions, labels ...strin
 	return oneOf(desc, cmp.Or(conditions.Get(api.Ready).Status, metav1.ConditionUnknown), statuses, labels...)
 }
 
-func (m *metrics) ofCertificate(c *api.Certificate) series {
+func (m *metrics) ofCertificate(c *api.Certificate, issuances *memory[issuanceMemory]) series {
+	uid := detached(c.UID)
 	labels := []string{c.Name, c.Namespace, c.Spec.IssuerRef.Name, c.Spec.IssuerRef.Kind, c.Spec.IssuerRef.Group}
 	ready := readiness(m.ready, c.Status.Conditions, labels...)
 	var times [4]float64
@@ -106,17 +131,35 @@ func (m *metrics) ofCertificate(c *api.Certificate) series {
 		for i, desc := range m.times {
 			emit(desc, times[i], labels...)
 		}
+		if remembered := issuances.peek(uid); remembered != nil {
+			m.ofOutlook(remembered.outlook.Load(), labels[0], labels[1])(emit)
+		}
+	}
+}
+
+func (m *metrics) ofOutlook(o *outlook, name, namespace string) series {
+	return func(emit func(*prometheus.Desc, float64, ...string)) {
+		if o != nil && o.cause != "" {
+			emit(m.atRisk, 1, name, namespace, o.cause)
+		}
+		if o != nil && o.chainExpiry != 0 {
+			emit(m.chainExpiry, float64(o.chainExpiry), name, namespace)
+		}
 	}
 }
 
 // declareObservers keeps the metrics, and lets go of what is remembered about objects that are gone.
 func (m *module) declareObservers(c *pintle.Capability) {
 	all := m.metrics
-	observe(c, all, "certificate", all.ofCertificate, m.issuances.forget)
+	observe(c, all, "certificate", func(o *api.Certificate) series { return all.ofCertificate(o, &m.issuances) }, m.issuances.forget)
 	observe(c, all, "order", func(*api.Order) series { return nil }, m.paces.forget)
 	observe(c, all, "challenge", func(o *api.Challenge) series {
 		return oneOf(all.challenge, o.Status.State, states, o.Spec.DNSName, o.Status.Reason, strconv.FormatBool(o.Status.Processing), o.Name, o.Namespace, o.Spec.Type)
-	}, m.paces.forget)
+	}, func(uid types.UID) {
+		m.paces.forget(uid)
+		m.nameHolders.forget(uid)
+		m.answers.Delete(uid)
+	})
 	observe(c, all, "issuer", func(o *api.Issuer) series {
 		return readiness(all.issuerReady, o.Status.Conditions, o.Name, o.Namespace)
 	}, nil)
@@ -125,13 +168,6 @@ func (m *module) declareObservers(c *pintle.Capability) {
 			return readiness(all.clusterIssuerReady, o.Status.Conditions, o.Name)
 		}, nil)
 	}
-	c.Go("leader-metrics", func(ctx context.Context) error {
-		<-ctx.Done() // only the leader knows the current values
-		all.mu.Lock()
-		defer all.mu.Unlock()
-		clear(all.objects)
-		return nil
-	})
 }
 
 func observe[T any, P object[T]](c *pintle.Capability, all *metrics, kind string, seriesOf func(P) series, forget func(types.UID)) {

@@ -59,9 +59,10 @@ func (r *certificateRun) nextKey(ctx context.Context) (crypto.Signer, error) {
 			r.status.NextPrivateKeySecretName = secret.Name
 			return key, nil
 		}
-		if err := r.dropKey(ctx); err != nil {
+		if err := r.editSecrets.Delete(ctx, secret); err != nil {
 			return nil, err
 		}
+		r.forgetKey()
 	}
 
 	key, memory := kept, r.issuances.of(r.Certificate.UID)
@@ -94,14 +95,34 @@ func (r *certificateRun) nextKey(ctx context.Context) (crypto.Signer, error) {
 	return key, nil
 }
 
-func (r *certificateRun) dropKey(ctx context.Context) error {
-	secret, err := r.keySecret(ctx)
-	if secret != nil {
-		err = r.editSecrets.Delete(ctx, secret)
+// forgetKey leaves the key's Secret to dropSpentKeys.
+func (r *certificateRun) forgetKey() {
+	r.status.NextPrivateKeySecretName = ""
+	r.issuances.of(r.Certificate.UID).key.Store(nil)
+}
+
+// dropSpentKeys deletes the Secrets of keys that no issuance needs, cert-manager's among them. The end of an issuance
+// is recorded first: cert-manager would order again if it found one under way whose key was gone.
+func (r *certificateRun) dropSpentKeys(ctx context.Context) error {
+	needed := r.keySecretName()
+	if !r.status.Conditions.True(api.Issuing) {
+		needed = ""
+		r.forgetKey()
 	}
-	if err == nil {
-		r.status.NextPrivateKeySecretName = ""
-		r.issuances.of(r.Certificate.UID).key.Store(nil)
+	owned, err := r.secretHeaders.ControlledBy(ctx, r.Certificate)
+	if err != nil {
+		return err
 	}
-	return err
+	for _, header := range owned {
+		if header.Labels[api.NextPrivateKey] != "true" || header.Name == needed || header.Name == r.spec.SecretName || header.DeletionTimestamp != nil {
+			continue
+		}
+		if err := r.run.SaveStatus(ctx); err != nil {
+			return err
+		}
+		if err := r.editSecrets.Delete(ctx, &corev1.Secret{ObjectMeta: header.ObjectMeta}); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -3,8 +3,12 @@ package controller
 import (
 	"cmp"
 	"context"
-	"slices"
+	"errors"
+	"net"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/pintle-dev/pintle"
 	"github.com/pintle-dev/pintle/modules/certs/internal/acme"
@@ -81,12 +85,9 @@ func (r *orderRun) startOver() bool {
 	return true
 }
 
-// deadline is zero until the order is placed. It counts from this process's first
-// sight of the order, so that an outage of the controller fails none.
+// deadline is by when the order must be placed, or once it is, be done. It counts from
+// this process's first sight of the order, so that an outage of the controller fails none.
 func (r *orderRun) deadline() time.Time {
-	if r.status.URL == "" {
-		return time.Time{}
-	}
 	r.pace.began = cmp.Or(r.pace.began, time.Now())
 	if deadline := r.pace.began.Add(r.OrderTimeout); r.pace.expires.IsZero() || deadline.Before(r.pace.expires) {
 		return deadline
@@ -106,18 +107,16 @@ func (r *orderRun) conclude(err error) {
 	default:
 		r.status.Reason = api.Clip(err.Error())
 		if !isUnmet(err) {
+			r.metrics.syncErrors.WithLabelValues("orders").Inc()
 			r.run.RequeueAfter(r.pace.retry(acme.Pause(err)))
 		}
 	}
-	if pause := acme.Pause(err); pause > 0 { // time spent obeying the CA does not count
+	// Failing would gain nothing while the issuer is awaited, or during a pause that outlasts any deadline. Short pauses may recur for ever.
+	if r.status.URL == "" && isUnmet(err) || acme.Pause(err) >= r.OrderTimeout {
 		r.pace.began = time.Time{}
 		return
 	}
-	deadline := r.deadline()
-	if deadline.IsZero() {
-		return
-	}
-	if left := time.Until(deadline); left > 0 {
+	if left := time.Until(r.deadline()); left > 0 {
 		r.run.RequeueAfter(left)
 		return
 	}
@@ -169,12 +168,7 @@ func (r *orderRun) advance(ctx context.Context) (err error) {
 
 func (r *orderRun) place(ctx context.Context) error {
 	spec := r.order.Spec
-	request := acme.Request{Profile: spec.Profile, Replaces: spec.Replaces}
-	for kind, values := range map[string][]string{"dns": spec.DNSNames, "ip": spec.IPAddresses} {
-		for _, value := range slices.Compact(slices.Sorted(slices.Values(values))) {
-			request.Identifiers = append(request.Identifiers, acme.Identifier{Type: kind, Value: value})
-		}
-	}
+	request := acme.Request{Identifiers: identifiersOf(spec), Profile: spec.Profile, Replaces: spec.Replaces}
 	if lifetime := spec.Duration.Or(0); lifetime > 0 {
 		request.NotAfter = time.Now().Add(lifetime).UTC().Truncate(time.Second)
 	}
@@ -189,8 +183,33 @@ func (r *orderRun) place(ctx context.Context) error {
 	for _, url := range order.Authorizations {
 		r.status.Authorizations = append(r.status.Authorizations, api.Authorization{URL: url})
 	}
-	r.pace.expires, r.pace.waits = order.Expires, 0
-	return r.run.SaveStatus(ctx)
+	r.pace.began, r.pace.expires, r.pace.waits = time.Time{}, order.Expires, 0
+	// One write records the order and its authorizations, unless reading those would keep the order off the record for long.
+	if r.status.State == api.Pending {
+		err = r.readAuthorizations(ctx, 3*time.Second)
+	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = nil
+	}
+	return cmp.Or(r.run.SaveStatus(ctx), err)
+}
+
+// identifiersOf includes the common name, which an Order that was written by hand may not list again.
+func identifiersOf(spec api.OrderSpec) []acme.Identifier {
+	domains, addresses := sets.New(spec.DNSNames...), sets.New(spec.IPAddresses...)
+	if net.ParseIP(spec.CommonName) != nil {
+		addresses.Insert(spec.CommonName)
+	} else if len(validation.IsFullyQualifiedDomainName(nil, spec.CommonName)) == 0 {
+		domains.Insert(spec.CommonName)
+	}
+	var identifiers []acme.Identifier
+	for _, domain := range sets.List(domains) {
+		identifiers = append(identifiers, acme.Identifier{Type: "dns", Value: domain})
+	}
+	for _, address := range sets.List(addresses) {
+		identifiers = append(identifiers, acme.Identifier{Type: "ip", Value: address})
+	}
+	return identifiers
 }
 
 func (r *orderRun) finalize(ctx context.Context, order *acme.Order) (*acme.Order, error) {
@@ -214,6 +233,6 @@ func (r *orderRun) download(ctx context.Context, order *acme.Order) error {
 	if csr, err := pki.ReadCSR(r.order.Spec.Request); err == nil && !pki.SameKey(csr.PublicKey, chain[0].PublicKey) && r.startOver() {
 		return nil
 	}
-	r.status.State, r.status.Reason, r.status.Certificate = api.Valid, "", chain.WithoutRoot().PEM()
+	r.status.State, r.status.Reason, r.status.Certificate = api.Valid, "", chain.PEM()
 	return nil
 }

@@ -30,13 +30,15 @@ type pace struct {
 	throttled  bool
 	// missing is since when the CA has answered every step with 404.
 	missing time.Time
-	// began is when this process first saw an Order placed, and expires when the CA will drop it.
+	// began is when this process first tried to place an Order, or first saw it placed, and expires when the CA will drop it.
 	began, expires time.Time
 	// refreshed is when a Challenge's authorization was last read, and visible when its self-check first passed.
 	refreshed, visible time.Time
 	cleanups, restarts int
 	// accepted says that it was this process that asked the CA to validate.
 	accepted bool
+	// presented says that this process has presented an exclusive proof, and contested that another may have replaced it before.
+	presented, contested bool
 }
 
 // next returns how long to wait: as the other side asked, or else half as long again as last time.

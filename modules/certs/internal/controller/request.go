@@ -1,7 +1,6 @@
 package controller
 
 import (
-	"cmp"
 	"context"
 	"crypto"
 	"crypto/x509"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/pintle-dev/pintle"
 	"github.com/pintle-dev/pintle/modules/certs/internal/api"
+	"github.com/pintle-dev/pintle/modules/certs/internal/names"
 	"github.com/pintle-dev/pintle/modules/certs/internal/pki"
 )
 
@@ -116,7 +116,7 @@ func (m *module) signByOrder(ctx context.Context, request *api.CertificateReques
 	if len(orders) == 0 {
 		order, err := orderFor(request, csr, issuer)
 		if err == nil {
-			order, err = m.editOrders.Create(ctx, order)
+			order, err = createNamed(ctx, m.orders, m.editOrders, order)
 		}
 		if err != nil {
 			return nil, err
@@ -140,15 +140,16 @@ func orderFor(request *api.CertificateRequest, csr *x509.CertificateRequest, iss
 		Request: request.Spec.Request, IssuerRef: request.Spec.IssuerRef, CommonName: csr.Subject.CommonName,
 		DNSNames: csr.DNSNames, IPAddresses: pki.Strings(csr.IPAddresses), Profile: issuer.Profile, Replaces: request.Annotations[replacesKey],
 	}
-	names := slices.Concat(spec.DNSNames, spec.IPAddresses)
+	identifiers := slices.Concat(spec.DNSNames, spec.IPAddresses)
 	switch {
 	case len(csr.URIs)+len(csr.EmailAddresses) > 0:
 		return nil, refuse("An ACME issuer cannot certify uris or emailAddresses")
-	case len(names) == 0, spec.CommonName != "" && !slices.Contains(names, spec.CommonName):
+	case len(identifiers) == 0, spec.CommonName != "" && !slices.Contains(identifiers, spec.CommonName):
 		return nil, refuse("For an ACME issuer, the commonName %q must also be among dnsNames or ipAddresses", spec.CommonName)
 	}
 	if issuer.EnableDurationFeature {
-		spec.Duration = cmp.Or(request.Spec.Duration, api.Duration(api.DefaultDuration.String()))
+		spec.Duration = request.Spec.Duration
 	}
-	return &api.Order{ObjectMeta: childMeta(request, requestKind, childName(request.Name, digest(string(request.UID))[:10])), Spec: spec}, nil
+	name, err := names.Order(request.Name, spec)
+	return &api.Order{ObjectMeta: childMeta(request, requestKind, name), Spec: spec}, err
 }

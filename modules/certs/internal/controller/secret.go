@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/util/csaupgrade"
 
 	"github.com/pintle-dev/pintle/modules/certs/internal/api"
 	"github.com/pintle-dev/pintle/modules/certs/internal/target"
@@ -42,49 +44,71 @@ var errSecretChanged = errors.New("the Secret changed while it was being judged"
 func (r *certificateRun) write(ctx context.Context, material target.Material) error {
 	c := r.Certificate
 	if r.ca != nil && r.verdict.Reason == "" {
-		if trust := r.ca.Trust(material.Pair.Chain, r.trusted(), time.Now()); trust != nil {
-			material.CA = trust.PEM()
-		}
+		material.Follow(r.ca, r.Secret)
 		r.wakeAt(r.ca.OverlapEnds())
 	}
 	content, err := target.Render(c, material, r.Secret, func(ref api.SecretKeyRef) ([]byte, error) { return r.secretValue(ctx, c.Namespace, ref) })
 	if err != nil {
 		return err
 	}
-	var written target.Written
-	edit := func(s *corev1.Secret) (changed bool) {
-		changed = len(content.WriteTo(s, written)) > 0
-		if r.OwnerReferences && !slices.ContainsFunc(s.OwnerReferences, func(o metav1.OwnerReference) bool { return o.UID == c.UID }) {
-			ref := ownerReference(c, certificateKind)
-			ref.Controller = new(metav1.GetControllerOfNoCopy(s) == nil)
-			s.OwnerReferences, changed = append(s.OwnerReferences, ref), true
-		}
-		return changed
+	wanted := &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Namespace: c.Namespace, Name: r.spec.SecretName, Labels: content.Labels, Annotations: content.Annotations},
+		Type:       corev1.SecretTypeTLS, Data: content.Data,
 	}
-	if r.Secret == nil {
-		secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: c.Namespace, Name: r.spec.SecretName}, Type: corev1.SecretTypeTLS}
-		edit(secret)
-		if secret, err = r.editSecrets.Create(ctx, secret); err == nil {
-			r.Secret = secret
+	if r.Secret != nil {
+		if len(content.Changes(r.Secret)) == 0 && (!r.OwnerReferences || target.IsOwned(r.Secret, c)) {
+			return nil
 		}
+		wanted.UID, wanted.ResourceVersion, wanted.Type = r.Secret.UID, r.Secret.ResourceVersion, r.Secret.Type
+	}
+	if r.OwnerReferences {
+		wanted.OwnerReferences = []metav1.OwnerReference{r.ownerOfSecret()}
+	}
+	// It is an apply under cert-manager's name, so that either controller can remove what the other wrote.
+	stored, err := r.editSecrets.Apply(ctx, wanted)
+	if apierrors.IsConflict(err) {
+		return errSecretChanged
+	} else if err != nil {
 		return err
 	}
-	if !content.Covers(r.Secret) {
-		written = target.WrittenIn(r.Secret)
+	r.Secret = stored
+	return nil
+}
+
+// ownerOfSecret keeps a reference that is there as it is, since changing one may take further rights.
+func (r *certificateRun) ownerOfSecret() metav1.OwnerReference {
+	ref := ownerReference(r.Certificate, certificateKind)
+	if r.Secret == nil {
+		return ref
 	}
-	edited := r.Secret.DeepCopy()
-	if !edit(edited) {
-		return nil
-	}
-	err = r.editSecrets.Edit(ctx, c.Namespace, r.spec.SecretName, func(s *corev1.Secret) error {
-		if s.ResourceVersion != r.Secret.ResourceVersion {
-			return errSecretChanged
+	for _, existing := range r.Secret.OwnerReferences {
+		if existing.UID == ref.UID {
+			return existing
 		}
-		edit(s)
+	}
+	ref.Controller = new(metav1.GetControllerOfNoCopy(r.Secret) == nil)
+	return ref
+}
+
+// correctOwnership removes an owner reference from when those were on, and turns fields that
+// were written by an update into applied ones. It comes before the Secret is judged, and changes no value.
+func (r *certificateRun) correctOwnership(ctx context.Context) error {
+	if r.Secret == nil || !target.WasUpdated(r.Secret) && (r.OwnerReferences || len(target.OwnersWritten(r.Secret)) == 0) {
 		return nil
+	}
+	err := r.editSecrets.Edit(ctx, r.Secret.Namespace, r.Secret.Name, func(s *corev1.Secret) error {
+		if !r.OwnerReferences {
+			written := target.OwnersWritten(s)
+			s.OwnerReferences = slices.DeleteFunc(s.OwnerReferences, func(o metav1.OwnerReference) bool { return slices.Contains(written, o) })
+		}
+		return csaupgrade.UpgradeManagedFields(s, sets.New(target.Manager), target.Manager)
 	})
+	if err != nil {
+		return err
+	}
+	secret, err := r.readSecret(ctx)
 	if err == nil {
-		r.Secret = edited
+		r.Secret = secret
 	}
 	return err
 }

@@ -15,20 +15,19 @@ import (
 )
 
 func (m *module) declareShims(c *pintle.Capability) {
-	pintle.When[networkingv1.Ingress](c).Where(shim.Wants).Reconcile("ingresses", deriving(m, shim.FromIngress))
+	pintle.When[networkingv1.Ingress](c).Where(shim.Wants).Reconcile("ingresses", deriving(m, "ingress-shim", shim.FromIngress))
 	if m.GatewayAPI {
-		pintle.When[api.Gateway](c).Where(func(g *api.Gateway) bool { return shim.NamesIssuer(g.Annotations) }).Reconcile("gateways", deriving(m, shim.FromGateway))
+		pintle.When[api.Gateway](c).Where(func(g *api.Gateway) bool { return shim.NamesIssuer(g.Annotations) }).Reconcile("gateways", deriving(m, "gateway-shim", shim.FromGateway))
 	}
 }
 
 // deriving returns the reconciler that keeps the Certificates which an object's annotations ask for.
-func deriving[T any, P object[T]](m *module, derive func(P, api.IssuerRef) (shim.Derived, error)) func(context.Context, *pintle.Run[T]) error {
-	return unlessYielding(m, func(ctx context.Context, r *pintle.Run[T]) error {
+func deriving[T any, P object[T]](m *module, controller string, derive func(P, api.IssuerRef) (shim.Derived, error)) handler[T] {
+	keep := reconciler(m, controller, func(ctx context.Context, r *pintle.Run[T]) error {
 		owner := P(r.Object)
 		derived, err := derive(owner, m.DefaultIssuer)
 		if err != nil {
-			r.Warning("BadConfig", "%v", err)
-			return nil
+			return lacking("%v", err)
 		}
 		for _, skipped := range derived.Skipped {
 			r.Warning("BadConfig", "No Certificate is made: %s", skipped)
@@ -43,7 +42,14 @@ func deriving[T any, P object[T]](m *module, derive func(P, api.IssuerRef) (shim
 			err = errors.Join(err, m.keepDerived(ctx, owner, wanted, r.Warning))
 		}
 		return err
-	})
+	}, nil)
+	return func(ctx context.Context, r *pintle.Run[T]) error {
+		err := keep(ctx, r)
+		if isUnmet(err) {
+			return pintle.Stall("BadConfig", "%v", err)
+		}
+		return err
+	}
 }
 
 func (m *module) keepDerived(ctx context.Context, owner metav1.Object, wanted *api.Certificate, warn func(reason, format string, args ...any)) error {

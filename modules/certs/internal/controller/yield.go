@@ -24,12 +24,3 @@ func (m *module) yielding(ctx context.Context, requeue func(time.Duration)) (boo
 	requeue(left)
 	return true, nil
 }
-
-func unlessYielding[T any](m *module, handler func(context.Context, *pintle.Run[T]) error) func(context.Context, *pintle.Run[T]) error {
-	return func(ctx context.Context, r *pintle.Run[T]) error {
-		if yielding, err := m.yielding(ctx, r.RequeueAfter); yielding || err != nil {
-			return err
-		}
-		return handler(ctx, r)
-	}
-}

@@ -163,3 +163,10 @@ func Owner(rivals []*api.Certificate, secret *corev1.Secret) *api.Certificate {
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
 	})
 }
+
+// BelongsTo is the message for a Certificate that is not its Secret's Owner.
+func BelongsTo(secret, owner string) string {
+	return fmt.Sprintf("Secret %q belongs to Certificate %q: %s", secret, owner, anotherSecretName)
+}
+
+const anotherSecretName = "give this one another secretName"

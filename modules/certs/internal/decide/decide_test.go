@@ -25,7 +25,7 @@ func TestTheMostSpecificSolverIsPicked(t *testing.T) {
 	if err := yaml.Unmarshal([]byte(`[
 		{http01: {}}, {dns01: {}}, {dns01: {}, selector: {dnsZones: [a.test]}}, {dns01: {}, selector: {dnsZones: [x.test, b.a.test]}},
 		{dns01: {}, selector: {dnsNames: [c.b.a.test, "*.w.test"]}}, {dns01: {}, selector: {dnsZones: [a.test], matchLabels: {team: web}}},
-		{dns01: {}, selector: {dnsNames: [d.a.test], dnsZones: [other]}}]`), &solvers); err != nil {
+		{dns01: {}, selector: {dnsNames: [d.a.test], dnsZones: [other]}}, {dns01: {}, selector: {dnsZones: ["", z.test.], matchLabels: {team: ""}}}]`), &solvers); err != nil {
 		t.Fatal(err)
 	}
 	for _, c := range []struct {
@@ -89,7 +89,8 @@ func TestRenewalGoesByTheIssuedLifetimeAndTheCAsAdvice(t *testing.T) {
 		if c.advised > 0 {
 			advice = &api.CertificateARI{ARI: api.RenewalInfo{SuggestedWindow: &api.Window{Start: *api.Stamp(day(c.advised)), End: *api.Stamp(day(c.advised).Add(time.Second))}}}
 		}
-		if got := Renewal(&c.spec, leaf, advice); !got.Equal(day(c.want)) {
+		f := Facts{Certificate: &api.Certificate{Spec: c.spec, Status: api.CertificateStatus{ACME: advice}}}
+		if got := f.Schedule(holding(leaf), nil).Due; !got.Equal(day(c.want)) {
 			t.Errorf("%+v: %s", c, got)
 		}
 	}

@@ -4,82 +4,131 @@ import (
 	"crypto/sha256"
 	"crypto/x509"
 	"encoding/binary"
-	"slices"
+	"fmt"
 	"time"
 
 	"github.com/pintle-dev/pintle/modules/certs/internal/api"
-	"github.com/pintle-dev/pintle/modules/certs/internal/pki"
 )
 
-// Renewal is when to renew by the spec and by the CA's advice, which may be nil. The advice
-// replaces the default, and brings forward, but never delays, a time that the spec asks for.
-func Renewal(spec *api.CertificateSpec, leaf *x509.Certificate, advice *api.CertificateARI) time.Time {
-	own := pki.RenewalTime(spec, leaf)
-	if advice == nil || advice.ARI.SuggestedWindow == nil {
-		return own
+// Schedule is when a certificate is to be replaced.
+type Schedule struct {
+	// Due is zero when there is nothing to renew, or renewal is off.
+	Due time.Time
+	// Remark says why Due is not what the spec asks for, and Reason is the reason of an Event about that.
+	Reason, Remark string
+}
+
+// IsDue reports whether the time has come.
+func (s Schedule) IsDue(now time.Time) bool { return !s.Due.IsZero() && !now.Before(s.Due) }
+
+// Schedule goes by the spec, by the advice of an ACME CA, and by the rotation of ca, which may be nil.
+func (f Facts) Schedule(v Verdict, ca *Authority) Schedule {
+	spec := &f.Certificate.Spec
+	if v.Pair == nil || spec.Renewal.Disabled() {
+		return Schedule{}
 	}
-	window := advice.ARI.SuggestedWindow
-	advised := within(window.Start.Time, window.End.Sub(window.Start.Time), leaf)
-	if advised.Before(own) || spec.RenewBefore == "" && spec.RenewBeforePercentage == nil && window.End.Time.Before(leaf.NotAfter) {
-		return advised
+	leaf := v.Pair.Chain[0]
+	s := f.bySpec(leaf)
+	if advice := f.Advice(leaf); advice != nil && advice.ARI.SuggestedWindow != nil {
+		// The advice replaces the default, and brings forward, but never delays, a time that the spec asks for.
+		window := advice.ARI.SuggestedWindow
+		advised := within(window.Start.Time, window.End.Sub(window.Start.Time), leaf)
+		if advised.Before(s.Due) || spec.RenewBefore == "" && spec.RenewBeforePercentage == nil && window.End.Time.Before(leaf.NotAfter) {
+			s.Due = advised
+		}
 	}
-	return own
+	deadline := leaf.NotAfter
+	if ca != nil && v.Reason == "" {
+		if at := ca.Reissue(v.Pair.Chain, Trusted(f.Secret)); !at.IsZero() && at.Before(s.Due) {
+			s.Due, deadline = at, f.FirstToExpire(v).NotAfter
+		}
+	}
+	if len(spec.Renewal.Windows) == 0 {
+		return s
+	}
+	opening := nextOpening(spec.Renewal.Windows, s.Due)
+	if opening.IsZero() || !opening.Before(deadline) {
+		s.Reason, s.Remark = "WindowError", "no renewal window opens between its renewal time and its expiry, so it is renewed outside them"
+		return s
+	}
+	s.Due = opening
+	return s
+}
+
+// bySpec goes by the lifetime that was issued. A time so early that each certificate would call for the next gives way to the default.
+func (f Facts) bySpec(leaf *x509.Certificate) Schedule {
+	spec, lifetime := &f.Certificate.Spec, leaf.NotAfter.Sub(leaf.NotBefore)
+	before := lifetime / 3
+	if asked := spec.RenewBefore.Or(0); asked > 0 && asked < lifetime {
+		before = asked
+	} else if percent := spec.RenewBeforePercentage; percent != nil && *percent > 0 && *percent < 100 {
+		before = lifetime / 100 * time.Duration(*percent)
+	}
+	due := leaf.NotAfter.Add(-before).Truncate(time.Second)
+
+	issued := f.IssuedAt(leaf)
+	usable := leaf.NotAfter.Sub(issued)
+	// A setting that was made for a longer lifetime than the CA granted says little about this certificate.
+	shortest := usable / 4
+	if usable >= spec.Duration.Or(api.DefaultDuration)/10*9 {
+		shortest = max(usable/100, 5*time.Minute)
+		if f.Certificate.Status.Revision <= 1 {
+			shortest = 0 // One early renewal is no loop, and is how people try renewal out.
+		}
+	}
+	if due.Sub(issued) >= shortest {
+		return Schedule{Due: due}
+	}
+	return Schedule{
+		Due: leaf.NotAfter.Add(-usable / 3).Truncate(time.Second), Reason: "RenewalTooEarly",
+		Remark: fmt.Sprintf("the spec would renew it only %s after it was issued, so it is renewed at two thirds of its lifetime", max(due.Sub(issued), 0)),
+	}
+}
+
+// IssuedAt is when a certificate was received, as far as is known. CAs backdate notBefore.
+func (f Facts) IssuedAt(leaf *x509.Certificate) time.Time {
+	current := f.Request(f.Certificate.Status.Revision)
+	if current == nil {
+		return leaf.NotBefore
+	}
+	signed := current.Status.Conditions.Get(api.Ready).LastTransitionTime
+	if signed == nil || signed.Time.Before(leaf.NotBefore) || signed.After(leaf.NotAfter) {
+		return leaf.NotBefore
+	}
+	return signed.Time
+}
+
+// Advice returns the CA's advice in the status, unless it is older than the certificate.
+// cert-manager leaves it there when it renews, and its window would then be long past.
+func (f Facts) Advice(leaf *x509.Certificate) *api.CertificateARI {
+	advice := f.Certificate.Status.ACME
+	if advice == nil || advice.ARI.LastChecked != nil && advice.ARI.LastChecked.Time.Before(f.IssuedAt(leaf)) {
+		return nil
+	}
+	return advice
+}
+
+// nextOpening returns the first moment, from due on, at which a window is open. It is zero if there is none within five years.
+func nextOpening(windows []api.RenewalWindow, due time.Time) time.Time {
+	var first time.Time
+	for _, window := range windows {
+		schedule, err := window.Schedule()
+		if err != nil {
+			continue // The spec is reported as invalid.
+		}
+		opens := schedule.Next(due.Add(-window.WindowDuration.Or(0) - time.Second))
+		if !opens.IsZero() && (first.IsZero() || opens.Before(first)) {
+			first = opens
+		}
+	}
+	if !first.IsZero() && first.Before(due) {
+		return due
+	}
+	return first
 }
 
 // within spreads certificates over a span, and gives each the same place every time.
 func within(start time.Time, span time.Duration, leaf *x509.Certificate) time.Time {
 	sum := sha256.Sum256(leaf.Raw)
 	return start.Add(time.Duration(binary.BigEndian.Uint64(sum[:]) % uint64(max(span, 1)))).Truncate(time.Second)
-}
-
-// Authority is the CA that an issuer signs with now.
-type Authority struct {
-	*pki.Pair
-	// Since is when the issuer first saw it, and Rotated says that it saw another before.
-	Since   time.Time
-	Rotated bool
-	// Window is the time over which a rotation is carried through.
-	Window time.Duration
-}
-
-func (a Authority) made(chain pki.Chain) bool {
-	return pki.SignedBy(chain[0], a.Chain[0]) && (pki.SignedBy(a.Chain[0], a.Chain[0]) || chain.Has(a.Chain[0]))
-}
-
-// Reissue is when a chain from an earlier CA is to be replaced, or zero. After a rotation, that is in the
-// second half of the window, once the new root has spread. A chain that was already stale when the
-// issuer was first seen is replaced only to forestall its expiry.
-func (a Authority) Reissue(chain, trusted pki.Chain) time.Time {
-	stale := !a.made(chain)
-	if !stale && (a.Rotated || len(trusted) == 0 || trusted.Has(a.Chain.Top())) {
-		return time.Time{}
-	}
-	var at time.Time
-	if stale && a.Rotated {
-		at = within(a.Since.Add(a.Window/2), a.Window/2, chain[0])
-	}
-	expiry := pki.Climb(chain[0], slices.Concat(chain, trusted)).NotAfter()
-	if expiry.Before(chain[0].NotAfter) && expiry.Before(a.Chain.NotAfter()) && (a.Rotated || expiry.After(a.Since)) {
-		if before := a.Since.Add(expiry.Sub(a.Since) / 3 * 2).Truncate(time.Second); at.IsZero() || before.Before(at) {
-			at = before
-		}
-	}
-	return at
-}
-
-// OverlapEnds is when the roots from before a rotation are dropped.
-func (a Authority) OverlapEnds() time.Time { return a.Since.Add(2 * a.Window) }
-
-// Trust is what ca.crt should hold beside a chain, given what it holds. It is nil when that is to stay.
-func (a Authority) Trust(chain, trusted pki.Chain, now time.Time) pki.Chain {
-	if !a.Rotated {
-		return nil
-	}
-	trust := pki.Chain{a.Chain.Top()}
-	for _, old := range trusted {
-		if (now.Before(a.OverlapEnds()) || !a.made(chain)) && now.Before(old.NotAfter) && !trust.Has(old) {
-			trust = append(trust, old)
-		}
-	}
-	return trust
 }

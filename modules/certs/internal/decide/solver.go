@@ -51,22 +51,24 @@ func PickSolver(solvers []api.Solver, a api.Authorization, labels map[string]str
 	return best, nil
 }
 
-func scoreOf(s api.Selector, name string, labels map[string]string) (score []int, matches bool) {
+func scoreOf(s *api.Selector, name string, labels map[string]string) (score []int, matches bool) {
+	s = cmp.Or(s, &api.Selector{})
 	for key, value := range s.MatchLabels {
 		if got, has := labels[key]; !has || got != value {
 			return nil, false
 		}
 	}
-	named, depth, inZone := 0, 0, false
+	named, depth := 0, 0
 	if slices.Contains(s.DNSNames, name) {
 		named = 1
 	}
 	for _, zone := range s.DNSZones {
-		if dns.IsSubDomain(dns.Fqdn(zone), dns.Fqdn(name)) {
-			depth, inZone = max(depth, dns.CountLabel(dns.Fqdn(zone))), true
+		// A zone with a final dot matches no name, and an empty one has no labels. It is so in cert-manager.
+		if zone != "" && dns.IsSubDomain(zone, name) {
+			depth = max(depth, dns.CountLabel(zone))
 		}
 	}
-	return []int{named, depth, len(s.MatchLabels)}, (len(s.DNSNames) == 0 || named == 1) && (len(s.DNSZones) == 0 || inZone)
+	return []int{named, depth, len(s.MatchLabels)}, (len(s.DNSNames) == 0 || named == 1) && (len(s.DNSZones) == 0 || depth > 0)
 }
 
 // Override returns a solver as an Order's annotations change it.

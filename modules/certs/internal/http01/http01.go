@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/pintle-dev/pintle/modules/certs/internal/guard"
 	"github.com/pintle-dev/pintle/modules/certs/internal/lookup"
 )
 
@@ -77,7 +78,7 @@ func (c Checker) dial(ctx context.Context, network, address string) (conn net.Co
 // Check returns nil if the domain answers with key. The error says what was asked and answered,
 // but quotes no body: a redirect can lead to any server that the controller reaches.
 func (c Checker) Check(ctx context.Context, domain, token, key string) error {
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	target := url.URL{Scheme: "http", Host: strings.TrimSuffix(net.JoinHostPort(domain, strconv.Itoa(c.Port)), ":80"), Path: Prefix + token}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, target.String(), nil)
@@ -85,7 +86,7 @@ func (c Checker) Check(ctx context.Context, domain, token, key string) error {
 		return err
 	}
 	// The CA follows a redirect to HTTPS without verifying, as there is no certificate yet.
-	transport := &http.Transport{DialContext: c.dial, Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}
+	transport := &http.Transport{DialContext: c.dial, Proxy: guard.Proxy, DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}
 	response, err := (&http.Client{Transport: transport}).Do(request)
 	if err != nil {
 		if op, ok := errors.AsType[*net.OpError](err); ok {

@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -20,6 +21,8 @@ import (
 	"github.com/pintle-dev/pintle/modules/certs/internal/api"
 )
 
+const tokenLabel = api.ACMEGroup + "/http-token"
+
 // Objects describes what routes one challenge to its answer. They all have one name.
 type Objects struct{ *api.Challenge }
 
@@ -30,7 +33,7 @@ func (o Objects) name() string {
 func (o Objects) labels() map[string]string {
 	sum := func(s string) string { return strconv.FormatUint(uint64(adler32.Checksum([]byte(s))), 10) }
 	return map[string]string{
-		api.ACMEGroup + "/http01-solver": "true", api.ACMEGroup + "/http-domain": sum(o.Spec.DNSName), api.ACMEGroup + "/http-token": sum(o.Spec.Token),
+		api.ACMEGroup + "/http01-solver": "true", api.ACMEGroup + "/http-domain": sum(o.Spec.DNSName), tokenLabel: sum(o.Spec.Token),
 	}
 }
 
@@ -55,6 +58,9 @@ func (o Objects) Service(withPod bool) *corev1.Service {
 	}
 	if withPod {
 		service.Spec.Selector = o.labels()
+	} else {
+		// After a switch back, cert-manager would take a Service with this label for its own, and never reach its Pod through it.
+		delete(service.Labels, tokenLabel)
 	}
 	return service
 }
@@ -134,35 +140,51 @@ func (o Objects) host() string {
 func (o Objects) Ingress(pathType networkingv1.PathType) *networkingv1.Ingress {
 	solver := o.Spec.Solver.HTTP01.Ingress
 	defaults := map[string]string{}
-	if _, has := solver.IngressTemplate.Metadata.Annotations["nginx.ingress.kubernetes.io/allowlist-source-range"]; !has {
+	if !limitsSources(solver.Template().Annotations) {
 		defaults["nginx.ingress.kubernetes.io/whitelist-source-range"] = "0.0.0.0/0,::/0"
 	}
 	if solver.Class != nil {
 		defaults["kubernetes.io/ingress.class"] = *solver.Class
 	}
-	ingress := &networkingv1.Ingress{ObjectMeta: o.meta(solver.IngressTemplate.Metadata, defaults)}
+	ingress := &networkingv1.Ingress{ObjectMeta: o.meta(solver.Template(), defaults)}
 	ingress.Spec.IngressClassName = solver.IngressClassName
 	o.AddPath(ingress, pathType)
 	return ingress
 }
 
+// limitsSources reports whether the user says who may connect, under any ingress controller's prefix.
+func limitsSources(annotations map[string]string) bool {
+	for key := range annotations {
+		if name := key[strings.LastIndex(key, "/")+1:]; name == "whitelist-source-range" || name == "allowlist-source-range" {
+			return true
+		}
+	}
+	return false
+}
+
 func (o Objects) isPath(p networkingv1.HTTPIngressPath) bool { return p.Path == Prefix+o.Spec.Token }
 
-// AddPath puts the challenge's path first in the host's rule.
+// AddPath puts the challenge's path first in the host's rule. A rule of the user's that has only a host is
+// left alone, and gets a new one before it. So a rule that RemovePath empties is always one that was added here.
 func (o Objects) AddPath(ingress *networkingv1.Ingress, pathType networkingv1.PathType) {
-	rules := &ingress.Spec.Rules
-	i := slices.IndexFunc(*rules, func(r networkingv1.IngressRule) bool { return r.Host == o.host() })
+	rules := ingress.Spec.Rules
+	i := slices.IndexFunc(rules, func(r networkingv1.IngressRule) bool { return r.Host == o.host() })
 	if i < 0 {
-		i, *rules = len(*rules), append(*rules, networkingv1.IngressRule{Host: o.host()})
+		i = len(rules)
 	}
-	rule := &(*rules)[i]
-	rule.HTTP = cmp.Or(rule.HTTP, &networkingv1.HTTPIngressRuleValue{})
-	backend := networkingv1.IngressBackend{Service: &networkingv1.IngressServiceBackend{Name: o.name(), Port: networkingv1.ServiceBackendPort{Number: Port}}}
-	if j := slices.IndexFunc(rule.HTTP.Paths, o.isPath); j >= 0 {
-		rule.HTTP.Paths[j].Backend = backend
+	if i == len(rules) || rules[i].HTTP == nil {
+		added := networkingv1.IngressRule{Host: o.host()}
+		added.HTTP = &networkingv1.HTTPIngressRuleValue{}
+		ingress.Spec.Rules = slices.Insert(rules, i, added)
+	}
+	paths := &ingress.Spec.Rules[i].HTTP.Paths
+	service := &networkingv1.IngressServiceBackend{Name: o.name(), Port: networkingv1.ServiceBackendPort{Number: Port}}
+	backend := networkingv1.IngressBackend{Service: service}
+	if j := slices.IndexFunc(*paths, o.isPath); j >= 0 {
+		(*paths)[j].Backend = backend
 		return
 	}
-	rule.HTTP.Paths = slices.Insert(rule.HTTP.Paths, 0, networkingv1.HTTPIngressPath{Path: Prefix + o.Spec.Token, PathType: &pathType, Backend: backend})
+	*paths = slices.Insert(*paths, 0, networkingv1.HTTPIngressPath{Path: Prefix + o.Spec.Token, PathType: &pathType, Backend: backend})
 }
 
 // RemovePath undoes AddPath.

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -24,7 +25,7 @@ const (
 // Dial opens a connection, as net.Dialer.DialContext does.
 type Dial func(ctx context.Context, network, address string) (net.Conn, error)
 
-// Resolver sends every query through Dial, and falls back to no server that it was not given.
+// Resolver falls back to no server that it was not given.
 type Resolver struct {
 	// Servers are the recursive resolvers. When there are none, those of /etc/resolv.conf are used.
 	Servers []string
@@ -32,7 +33,9 @@ type Resolver struct {
 	RecursiveOnly bool
 	// AuthoritativePort is 53 unless it is set.
 	AuthoritativePort int
-	Dial              Dial
+	// DialServers reaches Servers, and Dial every address that a look-up returns. A cluster's own
+	// resolver is often link-local, so it is not held to the rules for addresses that a tenant can choose.
+	DialServers, Dial Dial
 }
 
 // Address returns host:port for a name server, with port 53 if it has none.
@@ -90,11 +93,16 @@ func (r Resolver) servers() ([]string, error) {
 }
 
 // ask returns the first definite answer among servers that stand in for each other.
-func (r Resolver) ask(ctx context.Context, servers []string, name string, kind uint16) ([]dns.RR, error) {
+func ask(ctx context.Context, dial Dial, servers []string, name string, kind uint16) ([]dns.RR, error) {
 	question := new(dns.Msg).SetQuestion(name, kind).SetEdns0(1232, false)
 	err := fmt.Errorf("there is no server to ask for %s %s", dns.TypeToString[kind], name)
 	for _, server := range servers {
-		answer, failure := Exchange(ctx, r.Dial, "udp", server, question, nil)
+		answer, failure := Exchange(ctx, dial, "udp", server, question, nil)
+		if errors.Is(failure, os.ErrDeadlineExceeded) { // Some networks let only TCP out.
+			if again, err := Exchange(ctx, dial, "tcp", server, question, nil); err == nil {
+				answer, failure = again, nil
+			}
+		}
 		if failure == nil && answer.Rcode != dns.RcodeSuccess && answer.Rcode != dns.RcodeNameError {
 			failure = errors.New(dns.RcodeToString[answer.Rcode])
 		}
@@ -111,7 +119,7 @@ func (r Resolver) resolve(ctx context.Context, name string, kind uint16) ([]dns.
 	if err != nil {
 		return nil, err
 	}
-	return r.ask(ctx, servers, name, kind)
+	return ask(ctx, r.DialServers, servers, name, kind)
 }
 
 // at keeps the records of one type that belong to name itself.
@@ -229,13 +237,14 @@ func (r Resolver) authorities(ctx context.Context, name string) (hosts []string,
 }
 
 func (r Resolver) checkOn(ctx context.Context, server, name, value string) (err error) {
-	addresses := []string{server}
+	addresses, dial := []string{server}, r.DialServers
 	if !r.RecursiveOnly {
+		dial = r.Dial
 		if addresses, err = r.Addresses(ctx, server, strconv.Itoa(cmp.Or(r.AuthoritativePort, 53))); err != nil {
 			return err
 		}
 	}
-	records, err := r.ask(ctx, addresses, name, dns.TypeTXT)
+	records, err := ask(ctx, dial, addresses, name, dns.TypeTXT)
 	if err != nil {
 		return err
 	}

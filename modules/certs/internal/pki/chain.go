@@ -9,8 +9,6 @@ import (
 	"fmt"
 	"slices"
 	"time"
-
-	"github.com/pintle-dev/pintle/modules/certs/internal/api"
 )
 
 // Chain is certificates in order, the leaf first.
@@ -108,16 +106,4 @@ func ParsePair(certificates, key []byte) (*Pair, error) {
 		return nil, errors.New("the private key does not belong to the certificate")
 	}
 	return &Pair{chain, signer}, nil
-}
-
-// RenewalTime is when a spec wants a certificate renewed. It goes by the lifetime that was issued.
-func RenewalTime(spec *api.CertificateSpec, leaf *x509.Certificate) time.Time {
-	lifetime := leaf.NotAfter.Sub(leaf.NotBefore)
-	before := lifetime / 3
-	if asked := spec.RenewBefore.Or(0); asked > 0 && asked < lifetime {
-		before = asked
-	} else if percent := spec.RenewBeforePercentage; percent != nil && *percent > 0 && *percent < 100 {
-		before = lifetime / 100 * time.Duration(*percent)
-	}
-	return leaf.NotAfter.Add(-before).Truncate(time.Second)
 }

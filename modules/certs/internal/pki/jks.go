@@ -112,9 +112,7 @@ func (f JKS) Truststore(trusted Chain) ([]byte, error) { return f.store(nil, tru
 
 // holds needs no parser: the digest proves the password, and certificates are stored in the clear.
 func (f JKS) holds(store []byte, entries int, certificates Chain) bool {
-	const header = 12
-	end := len(store) - sha1.Size
-	return end >= header && bytes.Equal(store[end:], f.digest(store[:end])) && int(big.Uint32(store[8:])) == entries &&
+	return f.sealed(store) && int(big.Uint32(store[8:])) == entries &&
 		!slices.ContainsFunc(certificates, func(c *x509.Certificate) bool { return !bytes.Contains(store, c.Raw) })
 }
 
@@ -129,4 +127,24 @@ func (f JKS) HoldsKey(store []byte, pair *Pair, trusted Chain) bool {
 
 func (f JKS) HoldsTrust(store []byte, trusted Chain) bool {
 	return f.holds(store, len(trusted), trusted)
+}
+
+// Like returns the format in which an existing store reads its password. Java takes a password by its characters,
+// but cert-manager by its bytes. They differ beyond ASCII, and whoever opens that store relies on the way that it has.
+func (f JKS) Like(store []byte) JKS {
+	var characters []rune
+	for _, b := range []byte(f.Password) {
+		characters = append(characters, rune(b))
+	}
+	if bytewise := (JKS{string(characters), f.Alias}); bytewise != f && bytewise.sealed(store) {
+		return bytewise
+	}
+	return f
+}
+
+// sealed reports whether a store ends in the digest that proves the password.
+func (f JKS) sealed(store []byte) bool {
+	const header = 12
+	end := len(store) - sha1.Size
+	return end >= header && bytes.Equal(store[end:], f.digest(store[:end]))
 }

@@ -8,7 +8,9 @@ import (
 	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/rsa"
+	"crypto/sha256"
 	"crypto/x509"
+	"encoding/base64"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -100,4 +102,11 @@ func ParseKey(data []byte) (crypto.Signer, error) {
 		return key, nil
 	}
 	return nil, errors.New("the private key is malformed or encrypted, or is not RSA, ECDSA or Ed25519")
+}
+
+// KeyHash is what cert-manager keeps of an account's key in status.acme.lastPrivateKeyHash.
+func KeyHash(key crypto.Signer) string {
+	encoded, _ := EncodeKey(key, "PKCS1") // every key that ParseKey returns can be encoded
+	sum := sha256.Sum256(KeyBlock(encoded).Bytes)
+	return base64.StdEncoding.EncodeToString(sum[:])
 }

@@ -1,10 +1,13 @@
 package pki
 
 import (
+	"bytes"
+	"cmp"
 	"crypto"
 	"crypto/rand"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"encoding/asn1"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -17,26 +20,47 @@ import (
 
 // NewCSR returns, in PEM, the signing request for a valid spec.
 func NewCSR(spec *api.CertificateSpec, key crypto.Signer) ([]byte, error) {
-	s := spec.Subject
-	template := &x509.CertificateRequest{
-		Subject: pkix.Name{
-			CommonName: spec.CommonName, SerialNumber: s.SerialNumber, Organization: s.Organizations, OrganizationalUnit: s.OrganizationalUnits,
-			Country: s.Countries, Province: s.Provinces, Locality: s.Localities, PostalCode: s.PostalCodes, StreetAddress: s.StreetAddresses,
-		},
-		DNSNames: spec.DNSNames, EmailAddresses: spec.EmailAddresses, IPAddresses: parseIPs(spec.IPAddresses), URIs: parseURIs(spec.URIs),
-		SignatureAlgorithm: signatureOf(spec.SignatureAlgorithm),
+	subject, err := encodeSubject(spec)
+	if err != nil {
+		return nil, err
 	}
-	if spec.EncodeUsagesInRequest == nil || *spec.EncodeUsagesInRequest {
-		var err error
-		if template.ExtraExtensions, err = usageExtensions(spec.Usages, spec.IsCA); err != nil {
-			return nil, err
-		}
+	extensions, err := extensionsFor(spec, len(subject) > len(emptySubject))
+	if err != nil {
+		return nil, err
 	}
-	der, err := x509.CreateCertificateRequest(rand.Reader, template, key)
+	der, err := x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{
+		RawSubject: subject, ExtraExtensions: extensions, SignatureAlgorithm: cmp.Or(signatureOf(spec.SignatureAlgorithm), signatureFor(key)),
+	}, key)
 	if err != nil {
 		return nil, err
 	}
 	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE REQUEST", Bytes: der}), nil
+}
+
+const emptySubject = "\x30\x00"
+
+func extensionsFor(spec *api.CertificateSpec, hasSubject bool) ([]pkix.Extension, error) {
+	var extensions []pkix.Extension
+	names, err := altNames(spec)
+	if err != nil {
+		return nil, err
+	}
+	if len(names) > 0 {
+		value, err := asn1.Marshal(names)
+		if err != nil {
+			return nil, err
+		}
+		extensions = append(extensions, pkix.Extension{Id: oid(altNamesID), Critical: !hasSubject, Value: value})
+	}
+	if spec.EncodeUsagesInRequest == nil || *spec.EncodeUsagesInRequest {
+		usages, err := usageExtensions(spec.Usages, spec.IsCA)
+		if err != nil {
+			return nil, err
+		}
+		extensions = append(extensions, usages...)
+	}
+	constraints, err := constraintExtensions(spec.NameConstraints)
+	return append(extensions, constraints...), err
 }
 
 // ReadCSR parses a request without the cost of checking its signature.
@@ -102,20 +126,24 @@ func (d *differences) unless(same bool, field string) {
 	}
 }
 
-func (d *differences) otherNames(spec *api.CertificateSpec, ips []net.IP, uris []*url.URL, emails []string) {
+func (d *differences) namesBesideDNS(spec *api.CertificateSpec, ips []net.IP, uris []*url.URL, emails []string) {
 	d.unless(sameSet(Strings(parseIPs(spec.IPAddresses)), Strings(ips)), "ipAddresses")
 	d.unless(sameSet(Strings(parseURIs(spec.URIs)), Strings(uris)), "uris")
 	d.unless(sameSet(spec.EmailAddresses, emails), "emailAddresses")
 }
 
-// RequestDiffers returns the fields of a spec that a request does not ask for.
+// RequestDiffers returns the fields of a spec that a request does not ask for. Like cert-manager,
+// it overlooks a change of the name constraints, and the removal of the last otherName.
 func RequestDiffers(spec *api.CertificateSpec, request *api.RequestSpec, csr *x509.CertificateRequest) []string {
 	var d differences
 	want, got := spec.Subject, csr.Subject
 	d.unless(sameSet(spec.DNSNames, csr.DNSNames), "dnsNames")
-	d.otherNames(spec, csr.IPAddresses, csr.URIs, csr.EmailAddresses)
-	// A literal subject is not supported, and must not make an adopted certificate look wrong.
-	if !slices.Contains(spec.Unknown, "literalSubject") {
+	d.namesBesideDNS(spec, csr.IPAddresses, csr.URIs, csr.EmailAddresses)
+	d.unless(len(spec.OtherNames) == 0 || hasOtherNames(csr, spec.OtherNames), "otherNames")
+	if spec.LiteralSubject != "" {
+		subject, err := encodeSubject(spec)
+		d.unless(err == nil && bytes.Equal(subject, csr.RawSubject), "literalSubject")
+	} else {
 		d.unless(spec.CommonName == got.CommonName, "commonName")
 		d.unless(want.SerialNumber == got.SerialNumber && sameSet(want.Organizations, got.Organization) &&
 			sameSet(want.OrganizationalUnits, got.OrganizationalUnit) && sameSet(want.Countries, got.Country) &&
@@ -139,10 +167,10 @@ func NamesDiffer(spec *api.CertificateSpec, leaf *x509.Certificate) []string {
 		return append([]string{common}, names...)
 	}
 	common := leaf.Subject.CommonName
-	if spec.CommonName == "" && (slices.Contains(spec.Unknown, "literalSubject") || slices.Contains(Strings(leaf.IPAddresses), common)) {
+	if spec.CommonName == "" && (spec.LiteralSubject != "" || slices.Contains(Strings(leaf.IPAddresses), common)) {
 		common = ""
 	}
 	d.unless(sameSet(all(spec.CommonName, spec.DNSNames), all(common, leaf.DNSNames)), "dnsNames")
-	d.otherNames(spec, leaf.IPAddresses, leaf.URIs, leaf.EmailAddresses)
+	d.namesBesideDNS(spec, leaf.IPAddresses, leaf.URIs, leaf.EmailAddresses)
 	return d
 }

@@ -20,9 +20,9 @@ func Template(request *api.RequestSpec, csr *x509.CertificateRequest, now time.T
 	template.KeyUsage, template.UnknownExtKeyUsage = usagesOf(request.Usages, request.IsCA)
 	for _, extension := range csr.Extensions {
 		switch extension.Id.String() {
-		case "2.5.29.17": // the names are copied whole, so that those of a type that x509 does not know are kept
+		case altNamesID: // the names are copied whole, so that those of a type that x509 does not know are kept
 			extension.Critical = len(csr.Subject.Names) == 0
-		case "2.5.29.30": // without its name constraints, a CA could sign more than it asked to
+		case nameConstraintsID: // without its name constraints, a CA could sign more than it asked to
 		default:
 			continue
 		}
@@ -33,6 +33,7 @@ func Template(request *api.RequestSpec, csr *x509.CertificateRequest, now time.T
 
 // SelfSign returns the certificate in PEM.
 func SelfSign(template *x509.Certificate, key crypto.Signer) ([]byte, error) {
+	template.SignatureAlgorithm = signatureFor(key)
 	der, err := x509.CreateCertificate(rand.Reader, template, template, template.PublicKey, key)
 	if err != nil {
 		return nil, err
@@ -42,6 +43,7 @@ func SelfSign(template *x509.Certificate, key crypto.Signer) ([]byte, error) {
 
 // Sign returns, in PEM, the leaf with its intermediates, and the top of the CA's chain.
 func (ca *Pair) Sign(template *x509.Certificate) (chain, top []byte, err error) {
+	template.SignatureAlgorithm = signatureFor(ca.Key)
 	der, err := x509.CreateCertificate(rand.Reader, template, ca.Chain[0], template.PublicKey, ca.Key)
 	if err != nil {
 		return nil, nil, err

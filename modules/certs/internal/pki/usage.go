@@ -1,15 +1,25 @@
 package pki
 
 import (
+	"crypto"
+	"crypto/rsa"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/asn1"
+	"errors"
 	"math/bits"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/pintle-dev/pintle/modules/certs/internal/api"
+)
+
+// The extensions that say what a key may be used for.
+const (
+	keyUsageID         = "2.5.29.15"
+	basicConstraintsID = "2.5.29.19"
+	extendedUsageID    = "2.5.29.37"
 )
 
 // A usage is a bit of the key usage, or an extended usage with its object identifier.
@@ -57,6 +67,7 @@ func UsageNames() []string {
 	return names
 }
 
+// usagesOf keeps the order and the repeats of extended usages, because cert-manager refuses a request in which they differ from its spec.
 func usagesOf(names []string, isCA bool) (key x509.KeyUsage, extended []asn1.ObjectIdentifier) {
 	if len(names) == 0 {
 		names = DefaultUsages()
@@ -64,13 +75,14 @@ func usagesOf(names []string, isCA bool) (key x509.KeyUsage, extended []asn1.Obj
 	if isCA {
 		key = x509.KeyUsageCertSign
 	}
-	for _, u := range usages {
-		if !slices.Contains(names, u.name) {
+	for _, name := range names {
+		i := slices.IndexFunc(usages, func(u usage) bool { return u.name == name })
+		if i < 0 {
 			continue
 		}
-		key |= u.bit
-		if id := oid(u.extended); u.extended != "" && !slices.ContainsFunc(extended, id.Equal) {
-			extended = append(extended, id)
+		key |= usages[i].bit
+		if usages[i].extended != "" {
+			extended = append(extended, oid(usages[i].extended))
 		}
 	}
 	return key, extended
@@ -95,16 +107,65 @@ func usageExtensions(names []string, isCA bool) ([]pkix.Extension, error) {
 		if err != nil {
 			return nil, err
 		}
-		extensions = append(extensions, pkix.Extension{Id: oid("2.5.29.15"), Critical: true, Value: value})
+		extensions = append(extensions, pkix.Extension{Id: oid(keyUsageID), Critical: true, Value: value})
 	}
 	if len(extended) > 0 {
 		value, err := asn1.Marshal(extended)
 		if err != nil {
 			return nil, err
 		}
-		extensions = append(extensions, pkix.Extension{Id: oid("2.5.29.37"), Value: value})
+		extensions = append(extensions, pkix.Extension{Id: oid(extendedUsageID), Value: value})
 	}
 	return extensions, nil
+}
+
+// CheckUsages reports a signing request that asks for other rights than the spec around it. An approver
+// judges the spec, but an external issuer may pass the request on as it is.
+func CheckUsages(spec *api.RequestSpec, csr *x509.CertificateRequest) error {
+	var constraints struct {
+		IsCA bool `asn1:"optional"`
+	}
+	has, err := decodeExtension(csr, basicConstraintsID, &constraints)
+	if err != nil || has && constraints.IsCA != spec.IsCA {
+		return errors.New("its basic constraints differ from spec.isCA")
+	}
+	var flags asn1.BitString
+	var extended []asn1.ObjectIdentifier
+	hasKey, keyErr := decodeExtension(csr, keyUsageID, &flags)
+	hasExtended, extendedErr := decodeExtension(csr, extendedUsageID, &extended)
+	if !hasKey && !hasExtended {
+		return nil
+	}
+	var key x509.KeyUsage
+	for bit := range bits.Len(uint(x509.KeyUsageDecipherOnly)) {
+		key |= x509.KeyUsage(flags.At(bit) << bit)
+	}
+	wantKey, wantExtended := usagesOf(spec.Usages, spec.IsCA)
+	if keyErr != nil || extendedErr != nil || key != wantKey || !sameSet(Strings(extended), Strings(wantExtended)) {
+		return errors.New("its key usages differ from spec.usages")
+	}
+	return nil
+}
+
+func decodeExtension[T any](csr *x509.CertificateRequest, id string, into *T) (has bool, err error) {
+	value := extensionOf(csr, id)
+	if value == nil {
+		return false, nil
+	}
+	_, err = asn1.Unmarshal(value, into)
+	return true, err
+}
+
+// signatureFor gives a long RSA key a digest to match, as cert-manager does. For other keys, x509 chooses alike.
+func signatureFor(key crypto.Signer) x509.SignatureAlgorithm {
+	public, isRSA := key.Public().(*rsa.PublicKey)
+	switch {
+	case isRSA && public.Size() >= 4096/8:
+		return x509.SHA512WithRSA
+	case isRSA && public.Size() >= 3072/8:
+		return x509.SHA384WithRSA
+	}
+	return x509.UnknownSignatureAlgorithm
 }
 
 var signatures = []struct {

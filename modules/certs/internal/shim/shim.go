@@ -12,6 +12,7 @@ import (
 
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/pintle-dev/pintle/modules/certs/internal/api"
 	"github.com/pintle-dev/pintle/modules/certs/internal/pki"
@@ -110,11 +111,11 @@ func (d *Derived) build(owner *metav1.ObjectMeta, apiVersion, kind string, hosts
 			Spec: api.CertificateSpec{SecretName: secret, IssuerRef: issuer, Usages: pki.DefaultUsages()},
 		}
 		delete(c.Labels, "applyset.kubernetes.io/part-of")
-		for _, host := range hosts[secret] {
+		for _, host := range appendNew(nil, hosts[secret]...) {
 			if net.ParseIP(host) != nil {
-				c.Spec.IPAddresses = appendNew(c.Spec.IPAddresses, host)
+				c.Spec.IPAddresses = append(c.Spec.IPAddresses, host)
 			} else {
-				c.Spec.DNSNames = appendNew(c.Spec.DNSNames, host)
+				c.Spec.DNSNames = append(c.Spec.DNSNames, host)
 			}
 		}
 		if err := translate(owner.Annotations, &c.Spec); err != nil {
@@ -130,8 +131,10 @@ func (d *Derived) build(owner *metav1.ObjectMeta, apiVersion, kind string, hosts
 }
 
 func appendNew(to []string, values ...string) []string {
+	seen := sets.New(to...)
 	for _, v := range values {
-		if !slices.Contains(to, v) {
+		if !seen.Has(v) {
+			seen.Insert(v)
 			to = append(to, v)
 		}
 	}

@@ -49,3 +49,29 @@ func FuzzAnnotations(f *testing.F) {
 		}
 	})
 }
+
+func TestWhatCertManagerLeftOnADerivedCertificateStaysUntilItsAnnotationIsEdited(t *testing.T) {
+	derived := func(class string) *api.Certificate {
+		d, err := annotated(api.ACMEGroup+"/http01-ingress-class", class)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return d.Certificates[0]
+	}
+	theirs := derived("")
+	theirs.Annotations = map[string]string{api.OverrideIngressClass: "by-hand"}
+	theirs.Spec.DNSNames = []string{"a.test", " a.test"}
+	for range 2 {
+		change := Update(theirs, derived(""))
+		if len(change.Fields) > 0 || len(change.Held) != 1 || !change.Untidy || theirs.Annotations[api.OverrideIngressClass] != "by-hand" {
+			t.Fatalf("the takeover made the change %+v, and left %v", change, theirs.Annotations)
+		}
+	}
+	if mark := theirs.Annotations[heldSolverKey]; mark != "8855508aade16ec5" {
+		t.Errorf("the stored mark is now %s, so an upgrade would take it for an edit", mark)
+	}
+	Update(theirs, derived("edge"))
+	if theirs.Annotations[api.OverrideIngressClass] != "edge" || theirs.Annotations[heldSolverKey] != "" {
+		t.Errorf("after an edit, it has %v", theirs.Annotations)
+	}
+}

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 
@@ -25,8 +27,10 @@ type Change struct {
 	// Held are fields that differ because cert-manager ignored an edit. Setting them could issue a
 	// certificate on the day of the switch, so they wait for the next edit of one of their annotations.
 	Held []string
-	// Metadata says that labels or annotations were set.
-	Metadata bool
+	// Untidy says that dnsNames has repeats or stray spaces, as cert-manager copies them. They stay until the names are edited.
+	Untidy bool
+	// Metadata says that labels or annotations were set, and Labels that labels were.
+	Metadata, Labels bool
 }
 
 func follow[T any](changed *[]string, name string, have *T, want T) {
@@ -62,7 +66,11 @@ func Update(existing, derived *api.Certificate) Change {
 	have, want := &existing.Spec, &derived.Spec
 	follow(&c.Fields, "secretName", &have.SecretName, want.SecretName)
 	follow(&c.Fields, "commonName", &have.CommonName, want.CommonName)
-	follow(&c.Fields, "dnsNames", &have.DNSNames, want.DNSNames)
+	if slices.Equal(appendNew(nil, list(strings.Join(have.DNSNames, ","))...), want.DNSNames) {
+		c.Untidy = !slices.Equal(have.DNSNames, want.DNSNames)
+	} else {
+		follow(&c.Fields, "dnsNames", &have.DNSNames, want.DNSNames)
+	}
 	follow(&c.Fields, "privateKey", &have.PrivateKey, want.PrivateKey)
 	follow(&c.Fields, "revisionHistoryLimit", &have.RevisionHistoryLimit, want.RevisionHistoryLimit)
 	follow(&c.Fields, "issuerRef.name", &have.IssuerRef.Name, want.IssuerRef.Name)
@@ -86,14 +94,47 @@ func Update(existing, derived *api.Certificate) Change {
 	if len(c.Held) > 0 {
 		notes[followKey] = mark
 	}
+	if holdSolverAnnotations(notes, existing.Annotations) {
+		c.Held = append(c.Held, "its solver annotations")
+	}
 	for key, value := range existing.Annotations {
-		switch key {
-		case followKey, api.IssueTemporary, api.OverrideIngressName, api.OverrideIngressClass, api.OverrideIngressClassName, api.ParentRefName, api.ParentRefKind:
-		default:
+		if key != followKey && key != heldSolverKey && !slices.Contains(solverKeys, key) {
 			notes[key] = value
 		}
 	}
-	c.Metadata = !maps.Equal(notes, existing.Annotations) || !maps.Equal(derived.Labels, existing.Labels)
+	c.Labels = !maps.Equal(derived.Labels, existing.Labels)
+	c.Metadata = c.Labels || !maps.Equal(notes, existing.Annotations)
 	existing.Annotations, existing.Labels = notes, maps.Clone(derived.Labels)
 	return c
+}
+
+// solverKeys are the annotations that cert-manager sets only when it creates a Certificate. People also set them by hand.
+var solverKeys = []string{
+	api.IssueTemporary, api.OverrideIngressName, api.OverrideIngressClass, api.OverrideIngressClassName, api.ParentRefName, api.ParentRefKind,
+}
+
+// heldSolverKey is a digest of the derived solver annotations, for as long as those that a Certificate had are kept instead.
+const heldSolverKey = "certs.pintle.dev/held-solver"
+
+// holdSolverAnnotations puts a Certificate's own solver annotations in the place of the derived ones, from
+// the takeover until those are edited. It reports whether it did.
+func holdSolverAnnotations(derived, existing map[string]string) bool {
+	var wanted []string
+	differ := false
+	for _, key := range solverKeys {
+		wanted = append(wanted, derived[key])
+		differ = differ || derived[key] != existing[key]
+	}
+	mark := fmt.Sprintf("%.8x", sha256.Sum256([]byte(strings.Join(wanted, "\x00"))))
+	if !differ || existing[followKey] != "" && existing[heldSolverKey] != mark {
+		return false
+	}
+	for _, key := range solverKeys {
+		delete(derived, key)
+		if value, has := existing[key]; has {
+			derived[key] = value
+		}
+	}
+	derived[heldSolverKey] = mark
+	return true
 }

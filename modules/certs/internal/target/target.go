@@ -2,13 +2,12 @@
 package target
 
 import (
-	"bytes"
 	"encoding/csv"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -19,9 +18,6 @@ import (
 
 // Manager is the field manager of the Secret. What it wrote, under either controller, may be removed again.
 const Manager = "cert-manager-certificates-issuing"
-
-// CAKey is where the roots go.
-const CAKey = "ca.crt"
 
 // Material is a certificate as it is, or will be, stored. Everything else is derived from it.
 type Material struct {
@@ -34,7 +30,7 @@ type Material struct {
 // Held returns the material of a Secret that holds pair. Its key is encoded anew only after an
 // edit of the spec: cert-manager leaves it until the next issuance, and taking over must change nothing.
 func Held(c *api.Certificate, secret *corev1.Secret, pair *pki.Pair) (Material, error) {
-	m := Material{Pair: pair, Key: secret.Data[corev1.TLSPrivateKeyKey], Crt: secret.Data[corev1.TLSCertKey], CA: secret.Data[CAKey]}
+	m := Material{Pair: pair, Key: secret.Data[corev1.TLSPrivateKeyKey], Crt: secret.Data[corev1.TLSCertKey], CA: secret.Data[api.CAKey]}
 	if seen := c.Status.Conditions.Get(api.Ready).ObservedGeneration; seen == 0 || seen == c.Generation {
 		return m, nil
 	}
@@ -43,6 +39,13 @@ func Held(c *api.Certificate, secret *corev1.Secret, pair *pki.Pair) (Material, 
 		m.Key = key
 	}
 	return m, err
+}
+
+// Follow puts in the roots that a rotation of the CA calls for, given those that a Secret holds.
+func (m *Material) Follow(ca *decide.Authority, secret *corev1.Secret) {
+	if trust := ca.Trust(m.Pair.Chain, decide.Trusted(secret), time.Now()); trust != nil {
+		m.CA = trust.PEM()
+	}
 }
 
 // Content is the part of a Secret that belongs to its Certificate.
@@ -60,13 +63,14 @@ func Render(c *api.Certificate, m Material, existing *corev1.Secret, passwords P
 		existing = &corev1.Secret{}
 	}
 	content := Content{
-		Labels: map[string]string{api.Watched: "true"}, Annotations: annotations(c, m, existing.Annotations),
+		Labels: map[string]string{}, Annotations: annotations(c, m, existing.Annotations),
 		Data: map[string][]byte{corev1.TLSPrivateKeyKey: m.Key, corev1.TLSCertKey: m.Crt},
 	}
 	maps.Copy(content.Labels, c.Spec.SecretTemplate.Labels)
+	content.Labels[api.Watched] = "true"
 	maps.Copy(content.Annotations, c.Spec.SecretTemplate.Annotations)
 	if len(m.CA) > 0 {
-		content.Data[CAKey] = m.CA
+		content.Data[api.CAKey] = m.CA
 	}
 	for _, format := range c.Spec.AdditionalOutputFormats {
 		if format.Type == "DER" {
@@ -82,7 +86,9 @@ func Render(c *api.Certificate, m Material, existing *corev1.Secret, passwords P
 		}
 	}
 	if store := c.Spec.Keystores.JKS; store != nil && store.Create {
-		format := func(password string) pki.Format { return pki.JKS{Password: password, Alias: store.Alias} }
+		format := func(password string) pki.Format {
+			return pki.JKS{Password: password, Alias: store.Alias}.Like(existing.Data["keystore.jks"])
+		}
 		if err := content.addStores("jks", store.Keystore, format, m, existing.Data, passwords); err != nil {
 			return Content{}, fmt.Errorf("spec.keystores.jks: %w", err)
 		}
@@ -144,77 +150,10 @@ func annotations(c *api.Certificate, m Material, existing map[string]string) map
 }
 
 func joined(values []string) string {
-	if !slices.ContainsFunc(values, func(v string) bool { return strings.ContainsAny(v, ",\"\r\n") || strings.HasPrefix(v, " ") }) {
+	if !slices.ContainsFunc(values, func(v string) bool { return strings.ContainsAny(v, ",\"\r\n") || v != strings.TrimSpace(v) }) {
 		return strings.Join(values, ",")
 	}
 	var text strings.Builder
 	_ = csv.NewWriter(&text).WriteAll([][]string{values}) // a Builder cannot fail
 	return strings.TrimSuffix(text.String(), "\n")
-}
-
-// Written is the keys that Manager has written. Each starts with "f:".
-type Written struct {
-	Data     map[string]struct{} `json:"f:data"`
-	Metadata struct {
-		Labels      map[string]struct{} `json:"f:labels"`
-		Annotations map[string]struct{} `json:"f:annotations"`
-	} `json:"f:metadata"`
-}
-
-// WrittenIn reads a Secret's managedFields.
-func WrittenIn(secret *corev1.Secret) Written {
-	var w Written
-	for _, entry := range secret.ManagedFields {
-		if entry.Manager != Manager || entry.FieldsV1 == nil {
-			continue
-		}
-		if raw, err := entry.FieldsV1.MarshalJSON(); err == nil {
-			_ = json.Unmarshal(raw, &w) // the entries add up; what cannot be read is not ours to remove
-		}
-	}
-	return w
-}
-
-// Covers reports whether the Secret has no other keys, so that there is nothing that might need removing.
-func (c Content) Covers(secret *corev1.Secret) bool {
-	return covers(c.Labels, secret.Labels) && covers(c.Annotations, secret.Annotations) && covers(c.Data, secret.Data)
-}
-
-func covers[V any](all, some map[string]V) bool {
-	for key := range some {
-		if _, has := all[key]; !has {
-			return false
-		}
-	}
-	return true
-}
-
-// WriteTo edits a Secret, leaves other writers' keys alone, and returns the keys that it changed.
-func (c Content) WriteTo(secret *corev1.Secret, written Written) []string {
-	sameText := func(a, b string) bool { return a == b }
-	return slices.Concat(
-		merge(&secret.Data, c.Data, written.Data, bytes.Equal),
-		merge(&secret.Labels, c.Labels, written.Metadata.Labels, sameText),
-		merge(&secret.Annotations, c.Annotations, written.Metadata.Annotations, sameText),
-	)
-}
-
-func merge[V any](into *map[string]V, want map[string]V, written map[string]struct{}, same func(a, b V) bool) (changed []string) {
-	result := maps.Clone(want)
-	for key, value := range want {
-		if old, has := (*into)[key]; !has || !same(old, value) {
-			changed = append(changed, key)
-		}
-	}
-	for key, value := range *into {
-		_, wanted := want[key]
-		if _, ours := written["f:"+key]; ours && !wanted {
-			changed = append(changed, key)
-		} else if !wanted {
-			result[key] = value
-		}
-	}
-	*into = result
-	slices.Sort(changed)
-	return changed
 }

@@ -1,6 +1,7 @@
 package target
 
 import (
+	"slices"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,9 +16,9 @@ func FuzzManagedFields(f *testing.F) {
 		for _, manager := range []string{Manager, "another"} {
 			secret := &corev1.Secret{Data: map[string][]byte{"old": {1}}}
 			secret.ManagedFields = []metav1.ManagedFieldsEntry{{Manager: manager, FieldsV1: metav1.NewFieldsV1(string(fields))}}
-			Content{Data: map[string][]byte{corev1.TLSCertKey: {2}}}.WriteTo(secret, WrittenIn(secret))
-			if secret.Data[corev1.TLSCertKey] == nil || manager != Manager && secret.Data["old"] == nil {
-				t.Errorf("as %s, the Secret is left with %v", manager, secret.Data)
+			changed := Content{Data: map[string][]byte{corev1.TLSCertKey: {2}}}.Changes(secret)
+			if !slices.Contains(changed, corev1.TLSCertKey) || manager != Manager && slices.Contains(changed, "old") {
+				t.Errorf("as %s, the keys %q would change", manager, changed)
 			}
 		}
 	})

@@ -3,13 +3,10 @@ package validate
 
 import (
 	"maps"
-	"net"
-	"net/mail"
-	"net/url"
+	"math"
 	"slices"
 	"strings"
 	"time"
-	"unicode"
 
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
@@ -21,7 +18,8 @@ import (
 )
 
 const (
-	maxNames       = 1000
+	// maxNames is more than fit in the largest certificate that cert-manager reads by default.
+	maxNames       = 10_000
 	minDuration    = time.Hour
 	minRenewBefore = 5 * time.Minute
 )
@@ -119,7 +117,9 @@ func Certificate(s *api.CertificateSpec) Report {
 	r.name(spec.Child("secretName"), s.SecretName)
 	r.issuerRef(spec.Child("issuerRef"), s.IssuerRef)
 	r.names(spec, s)
+	r.constraints(spec.Child("nameConstraints"), s)
 	r.lifetime(spec, s)
+	r.windows(spec.Child("renewal", "windows"), s.Renewal)
 	r.key(spec, s)
 	r.usages(spec.Child("usages"), s.Usages)
 	r.outputs(spec, s)
@@ -127,44 +127,6 @@ func Certificate(s *api.CertificateSpec) Report {
 		r.add(field.Invalid(spec.Child("revisionHistoryLimit"), *n, "must be at least 1"))
 	}
 	return r
-}
-
-func (r *Report) names(spec *field.Path, s *api.CertificateSpec) {
-	count := len(s.DNSNames) + len(s.IPAddresses) + len(s.URIs) + len(s.EmailAddresses)
-	if count > maxNames {
-		r.add(field.TooMany(spec.Child("dnsNames"), count, maxNames))
-		return
-	}
-	if count == 0 && s.CommonName == "" && !slices.Contains(s.Unknown, "literalSubject") && !slices.Contains(s.Unknown, "otherNames") {
-		r.add(field.Required(spec.Child("dnsNames"), "set at least one of commonName, dnsNames, ipAddresses, uris and emailAddresses"))
-	}
-	if len(s.CommonName) > 64 {
-		r.add(field.TooLong(spec.Child("commonName"), "", 64))
-	}
-	for i, name := range s.DNSNames {
-		if name == "" || len(name) > 253 || !ascii(name) {
-			r.add(field.Invalid(spec.Child("dnsNames").Index(i), name, "must be 1 to 253 printable ASCII characters; write an international name in Punycode"))
-		}
-	}
-	for i, ip := range s.IPAddresses {
-		if net.ParseIP(ip) == nil {
-			r.add(field.Invalid(spec.Child("ipAddresses").Index(i), ip, "must be an IP address"))
-		}
-	}
-	for i, uri := range s.URIs {
-		if _, err := url.Parse(uri); err != nil || uri == "" || !ascii(uri) {
-			r.add(field.Invalid(spec.Child("uris").Index(i), uri, "must be a URI in ASCII"))
-		}
-	}
-	for i, email := range s.EmailAddresses {
-		if parsed, err := mail.ParseAddress(email); err != nil || parsed.Address != email || !ascii(email) {
-			r.add(field.Invalid(spec.Child("emailAddresses").Index(i), email, "must be a bare email address in ASCII"))
-		}
-	}
-}
-
-func ascii(s string) bool {
-	return !strings.ContainsFunc(s, func(c rune) bool { return c > unicode.MaxASCII || unicode.IsControl(c) })
 }
 
 func (r *Report) lifetime(spec *field.Path, s *api.CertificateSpec) {
@@ -179,10 +141,23 @@ func (r *Report) lifetime(spec *field.Path, s *api.CertificateSpec) {
 	case percent == nil:
 	case s.RenewBefore != "":
 		r.add(field.Forbidden(path, "may not be set together with renewBefore"))
-	case *percent < 1 || *percent > 99:
+	case s.Duration != "" && (*percent < 1 || *percent > 99): // without a duration, cert-manager admits and ignores it
 		r.add(field.Invalid(path, *percent, "must be from 1 to 99"))
-	case lifetime/100*time.Duration(*percent) < minRenewBefore:
-		r.add(field.Invalid(path, *percent, "must leave at least "+minRenewBefore.String()+" for the renewal"))
+	}
+}
+
+func (r *Report) windows(path *field.Path, renewal api.Renewal) {
+	if renewal.Disabled() && len(renewal.Windows) > 0 {
+		r.add(field.Forbidden(path, "may not be set when the policy is Disabled"))
+	}
+	for i, window := range renewal.Windows {
+		r.require(path.Index(i).Child("windowDuration"), string(window.WindowDuration))
+		r.duration(path.Index(i).Child("windowDuration"), window.WindowDuration, 0)
+		if _, err := time.LoadLocation(window.Timezone); err != nil {
+			r.add(field.Invalid(path.Index(i).Child("timezone"), window.Timezone, "must be an IANA time zone, such as Europe/Oslo"))
+		} else if _, err := window.Schedule(); err != nil {
+			r.add(field.Invalid(path.Index(i).Child("cron"), window.Cron, err.Error()))
+		}
 	}
 }
 
@@ -218,8 +193,8 @@ func (r *Report) outputs(spec *field.Path, s *api.CertificateSpec) {
 	}
 	if store := s.Keystores.JKS; store != nil {
 		r.keystore(spec.Child("keystores", "jks"), store.Keystore)
-		if len(store.Alias) > 255 {
-			r.add(field.TooLong(spec.Child("keystores", "jks", "alias"), "", 255))
+		if len(store.Alias) > math.MaxUint16 {
+			r.add(field.TooLong(spec.Child("keystores", "jks", "alias"), "", math.MaxUint16))
 		}
 	}
 	if store := s.Keystores.PKCS12; store != nil {
@@ -248,7 +223,11 @@ func Request(s *api.RequestSpec) Report {
 	r.issuerRef(spec.Child("issuerRef"), s.IssuerRef)
 	r.usages(spec.Child("usages"), s.Usages)
 	r.duration(spec.Child("duration"), s.Duration, time.Second)
-	if _, err := pki.ParseCSR(s.Request); err != nil {
+	csr, err := pki.ParseCSR(s.Request)
+	if err == nil {
+		err = pki.CheckUsages(s, csr)
+	}
+	if err != nil {
 		r.add(field.Invalid(spec.Child("request"), field.OmitValueType{}, err.Error()))
 	}
 	return r

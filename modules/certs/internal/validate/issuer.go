@@ -119,7 +119,7 @@ func (f Features) http01(r *Report, path *field.Path, s *api.HTTP01) {
 		if count(s.Ingress.Class != nil, s.Ingress.IngressClassName != nil, s.Ingress.Name != "") > 1 {
 			r.add(field.Forbidden(path, "set only one of class, ingressClassName and name"))
 		}
-		r.metadata(path.Child("ingressTemplate", "metadata"), s.Ingress.IngressTemplate.Metadata)
+		r.metadata(path.Child("ingressTemplate", "metadata"), s.Ingress.Template())
 	default:
 		path = path.Child("gatewayHTTPRoute")
 		if !f.GatewayAPI {
