@@ -185,6 +185,48 @@ groups:
         annotations:
           summary: Certificate {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.name }} was due for renewal over three hours ago.
           description: "`certs status NAME` shows why, and `certs renew NAME` tries again at once."
+      - alert: CertificateWillExpire
+        expr: max without (instance, pod) (pintle_certificate_at_risk{reason!="RenewalDisabled"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Certificate {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.name }} will expire unless someone acts ({{ $labels.reason }}).
+          description: Its condition Ready and its Events say what stands in the way. `certs status NAME` shows both its issuer and its requests.
+      # For a certificate that lives under 42 days, the last sixth of its life stands in for the week.
+      - alert: CertificateExpiresSoon
+        expr: >-
+          max without (instance, pod) (certmanager_certificate_not_after_timestamp_seconds > 0) - time() < 7 * 24 * 3600
+          and max without (instance, pod) (6 * (certmanager_certificate_not_after_timestamp_seconds - time())
+          < certmanager_certificate_not_after_timestamp_seconds - certmanager_certificate_not_before_timestamp_seconds)
+          and max without (instance, pod) (certmanager_certificate_renewal_timestamp_seconds) < time()
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Certificate {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.name }} is about to expire, and has not been renewed.
+          description: "`certs status NAME` shows why. If its renewal is turned off, run `certs renew NAME`."
+      - alert: CertificateChainExpiresSoon
+        expr: >-
+          max by (namespace, exported_namespace, name) (pintle_certificate_chain_expiration_timestamp_seconds > 0) - time() < 7 * 24 * 3600
+          and max by (namespace, exported_namespace, name) (pintle_certificate_at_risk{reason=~"ChainExpiring|ChainExpired"})
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A CA in the chain of Certificate {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.name }} expires within a week.
+          description: Clients refuse the certificate from then on. Its condition Ready names the CA. Replace that, and the certificate is issued again.
+      - alert: IssuerNotReady
+        expr: max without (instance, pod) (certmanager_issuer_ready_status{condition="True"}) == 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Issuer {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.name }} is not ready, so its certificates cannot be renewed.
+          description: Its condition Ready says why.
+      - alert: ClusterIssuerNotReady
+        expr: max without (instance, pod) (certmanager_clusterissuer_ready_status{condition="True"}) == 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: ClusterIssuer {{ $labels.name }} is not ready, so its certificates cannot be renewed.
+          description: Its condition Ready says why.
       - alert: ExternalSecretNotReady
         expr: max without (instance, pod) (externalsecret_status_condition{condition="Ready", status="False"}) == 1
         for: 15m
