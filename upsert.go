@@ -1,9 +1,6 @@
 package pintle
 
 import (
-	"reflect"
-	"slices"
-
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/pintle-dev/pintle/internal/merge"
@@ -15,17 +12,16 @@ type Named interface {
 		corev1.ContainerPort | corev1.ServicePort | corev1.LocalObjectReference
 }
 
-// Upsert replaces the element with item's name, or appends item if there is none, and returns
-// the list. Unlike append, it keeps a mutator idempotent. Volume mounts go by their mount
-// path, and an item with no name is appended unless an equal one is there.
+// Upsert makes a copy of item the only element with its name, and returns the list. It takes the place of the
+// first such element, or else is appended. Unlike append, it keeps a mutator idempotent. Volume mounts go by their
+// mount path. Ports go by their name, and also by their number and protocol.
+//
+// A field that item leaves unset keeps its value only if that is the API server's default. So an
+// element that an earlier call made is not patched again.
 func Upsert[E Named](list []E, item E) []E {
-	name := merge.Name(reflect.ValueOf(item))
-	i := slices.IndexFunc(list, func(have E) bool {
-		return merge.Name(reflect.ValueOf(have)) == name && (name != "" || reflect.DeepEqual(have, item))
-	})
-	if i < 0 {
-		return append(list, item)
+	switch any(item).(type) {
+	case corev1.ContainerPort, corev1.ServicePort:
+		return merge.Upsert(list, item, "ports")
 	}
-	list[i] = item
-	return list
+	return merge.Upsert(list, item, "")
 }

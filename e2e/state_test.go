@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
@@ -306,5 +307,40 @@ func TestMistakesInStateDeclarationsAreReportedTogether(t *testing.T) {
 		if !strings.HasPrefix(line, "e2e/state_test.go:") {
 			t.Errorf("no file and line in %q", line)
 		}
+	}
+}
+
+func TestAnOlderReleaseKeepsTheFieldsOfANewerOne(t *testing.T) {
+	t.Parallel()
+	type older struct{ Total int }
+	type newer struct{ Total, Paid int }
+	oldApp, ns := stateApp(t)
+	newApp := pintle.New(ns, pintle.InstallIn(ns))
+	oldCapability, newCapability := oldApp.Capability("c"), newApp.Capability("c")
+	oldStore, newStore := pintle.NewStore[older](oldCapability, "orders"), pintle.NewStore[newer](newCapability, "orders")
+	oldContexts, newContexts := stateContexts(oldCapability), stateContexts(newCapability)
+	stateStart(t, oldApp, testenv.Config(t))
+	stateStart(t, newApp, testenv.Config(t))
+	oldCtx, newCtx := stateReceive(t, "a context", oldContexts), stateReceive(t, "a context", newContexts)
+
+	const updates = 100
+	var both errgroup.Group
+	both.Go(func() (err error) {
+		for n := 0; n < updates && err == nil; n++ {
+			_, err = oldStore.Update(oldCtx, "k", func(v *older) error { v.Total++; return nil })
+		}
+		return err
+	})
+	both.Go(func() (err error) {
+		for n := 0; n < updates && err == nil; n++ {
+			_, err = newStore.Update(newCtx, "k", func(v *newer) error { v.Total++; v.Paid++; return nil })
+		}
+		return err
+	})
+	stateMust(t, both.Wait())
+	_, err := oldStore.Update(oldCtx, "k", func(v *older) error { v.Total++; return nil })
+	stateMust(t, err)
+	if got, err := newStore.Get(newCtx, "k"); err != nil || got != (newer{2*updates + 1, updates}) {
+		t.Errorf("got %+v and %v", got, err)
 	}
 }

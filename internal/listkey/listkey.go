@@ -50,6 +50,13 @@ type List struct {
 	Name string
 	// Declared is the key from its struct tag.
 	Declared []string
+	// Custom says that its elements are not known to be Kubernetes' own, so that its name may mean something else.
+	Custom bool
+}
+
+// followsConvention reports whether an element of the list may be taken for one of Kubernetes' list of that name.
+func (l List) followsConvention(member func(name string) string) bool {
+	return !l.Custom || l.Name != "conditions" && l.Name != "subjects" && member("name") == ""
 }
 
 // Identity returns a text that two elements share if they have one key, or "" for an element with no key.
@@ -58,7 +65,7 @@ func (l List) Identity(member func(name string) string) string {
 	for _, key := range conventions[l.Name] {
 		// The tag patchMergeKey has room for only the first member of a key.
 		agrees := len(l.Declared) == 0 || len(l.Declared) == 1 && l.Declared[0] == key[0]
-		if agrees && member(key[0]) != "" {
+		if agrees && member(key[0]) != "" && l.followsConvention(member) {
 			return identity(key, member)
 		}
 	}

@@ -2,34 +2,59 @@
 package merge
 
 import (
+	"cmp"
 	"encoding"
 	"encoding/json"
 	"reflect"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/pintle-dev/pintle/internal/kinds"
+	"github.com/pintle-dev/pintle/internal/listkey"
 )
 
 // Into sets in dst whatever is not zero in src. Structs and maps merge member by member,
-// and lists of named things element by element; other values replace. dst may keep parts of src.
+// and lists with a key element by element; other values replace. dst may keep parts of src.
 func Into[T any](dst, src *T) {
+	var m merger
+	if object, untyped := any(dst).(*unstructured.Unstructured); untyped {
+		_, m.builtIn = kinds.ByKind(object.GroupVersionKind())
+	}
 	// The whole is never replaced, even if its type encodes itself.
-	overlayFields(reflect.ValueOf(dst).Elem(), reflect.ValueOf(src).Elem())
+	m.overlayFields(reflect.ValueOf(dst).Elem(), reflect.ValueOf(src).Elem())
+}
+
+type merger struct {
+	// builtIn says that the object is an unstructured one of a built-in kind.
+	builtIn bool
+}
+
+// A place says what is known of a value from the field or the key that holds it.
+type place struct {
+	listkey.List
+	// isSet says that a list of plain values is merged as a set.
+	isSet bool
 }
 
 // overlayFields merges the fields of a struct that JSON can see.
-func overlayFields(dst, src reflect.Value) {
+func (m merger) overlayFields(dst, src reflect.Value) {
 	for i := range src.NumField() {
-		if field := src.Type().Field(i); field.IsExported() {
-			overlay(dst.Field(i), src.Field(i))
-		} else if isEmbeddedStruct(field) {
-			overlayFields(dst.Field(i), src.Field(i))
+		field := src.Type().Field(i)
+		switch {
+		case field.IsExported():
+			name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+			m.overlay(dst.Field(i), src.Field(i), place{
+				List:  listkey.List{Name: cmp.Or(name, field.Name), Declared: listkey.Declared(field.Tag)},
+				isSet: strings.Contains(field.Tag.Get("patchStrategy"), "merge"),
+			})
+		case field.Anonymous && field.Type.Kind() == reflect.Struct:
+			m.overlayFields(dst.Field(i), src.Field(i))
 		}
 	}
 }
 
-func isEmbeddedStruct(f reflect.StructField) bool {
-	return f.Anonymous && f.Type.Kind() == reflect.Struct
-}
-
-func overlay(dst, src reflect.Value) {
+func (m merger) overlay(dst, src reflect.Value, at place) {
 	if src.IsZero() {
 		return
 	}
@@ -39,27 +64,27 @@ func overlay(dst, src reflect.Value) {
 	}
 	switch src.Kind() {
 	case reflect.Pointer:
-		overlay(dst.Elem(), src.Elem())
+		m.overlay(dst.Elem(), src.Elem(), at)
 	case reflect.Interface:
-		dst.Set(merged(dst.Elem(), src.Elem()))
+		dst.Set(m.merged(dst.Elem(), src.Elem(), at))
 	case reflect.Struct:
-		overlayFields(dst, src)
+		m.overlayFields(dst, src)
 	case reflect.Map:
 		for key, value := range src.Seq2() {
 			if have := dst.MapIndex(key); have.IsValid() && !value.IsZero() {
-				value = merged(have, value)
+				value = m.merged(have, value, place{List: listkey.List{Name: key.String()}, isSet: key.String() == "finalizers"})
 			}
 			dst.SetMapIndex(key, value)
 		}
 	case reflect.Slice:
-		overlayNamed(dst, src)
+		m.overlayList(dst, src, at)
 	}
 }
 
-func merged(dst, src reflect.Value) reflect.Value {
+func (m merger) merged(dst, src reflect.Value, at place) reflect.Value {
 	result := reflect.New(dst.Type()).Elem()
 	result.Set(dst)
-	overlay(result, src)
+	m.overlay(result, src, at)
 	return result
 }
 
@@ -68,7 +93,7 @@ var (
 	textMarshaler = reflect.TypeFor[encoding.TextMarshaler]()
 )
 
-// mergeable is false for values that stand as one, such as a Quantity or a list of arguments.
+// mergeable is false for values that stand as one, such as a Quantity.
 func mergeable(dst, src reflect.Value) bool {
 	switch src.Kind() {
 	case reflect.Pointer, reflect.Interface:
@@ -76,61 +101,11 @@ func mergeable(dst, src reflect.Value) bool {
 	case reflect.Map:
 		return true
 	case reflect.Struct:
-		_, unstructured := src.Type().FieldByName("Object")
+		_, untyped := src.Type().FieldByName("Object")
 		pointer := reflect.PointerTo(src.Type())
-		return !pointer.Implements(marshaler) && !pointer.Implements(textMarshaler) || unstructured && src.NumField() == 1
+		return !pointer.Implements(marshaler) && !pointer.Implements(textMarshaler) || untyped && src.NumField() == 1
 	case reflect.Slice:
-		for _, element := range src.Seq2() {
-			if Name(element) == "" {
-				return false
-			}
-		}
-		return src.Len() > 0
+		return src.Len() > 0 && src.Type().Elem().Kind() != reflect.Uint8
 	}
 	return false
-}
-
-func overlayNamed(dst, src reflect.Value) {
-next:
-	for _, element := range src.Seq2() {
-		for _, have := range dst.Seq2() {
-			if Name(have) == Name(element) {
-				if replacesWhole(element.Type()) {
-					have.Set(element)
-				} else {
-					overlay(have, element)
-				}
-				continue next
-			}
-		}
-		dst.Set(reflect.Append(dst, element))
-	}
-}
-
-// replacesWhole picks the elements that hold one of several sources, of which a merge would leave two.
-func replacesWhole(t reflect.Type) bool {
-	return t.PkgPath() == "k8s.io/api/core/v1" && (t.Name() == "EnvVar" || t.Name() == "Volume")
-}
-
-// Name returns what identifies a list element: its mount path, or else its name. It is empty if it has neither.
-func Name(element reflect.Value) string {
-	for element.Kind() == reflect.Interface || element.Kind() == reflect.Pointer {
-		element = element.Elem()
-	}
-	for _, key := range [...][2]string{{"MountPath", "mountPath"}, {"Name", "name"}} {
-		var name reflect.Value
-		switch {
-		case element.Kind() == reflect.Struct:
-			name = element.FieldByName(key[0])
-		case element.Kind() == reflect.Map && element.Type().Key() == reflect.TypeFor[string]():
-			name = element.MapIndex(reflect.ValueOf(key[1]))
-		}
-		if name.Kind() == reflect.Interface {
-			name = name.Elem()
-		}
-		if name.Kind() == reflect.String {
-			return name.String()
-		}
-	}
-	return ""
 }

@@ -36,6 +36,7 @@ func (d *differ) match(raws [][]byte, before, after codec.Value, list listkey.Li
 		origins: slices.Repeat([]int{unmatched}, after.Len()),
 	}
 	builtIn := listkey.IsKubernetes(elementType(before))
+	m.list.Custom = !builtIn
 	if builtIn && codec.StayedInPlace(before, after) {
 		for n := range m.origins {
 			m.origins[n] = n
