@@ -195,6 +195,36 @@ func (s *Store) Update(ctx context.Context, key string, change func(old []byte, 
 	return s.swap(ctx, key, change)
 }
 
+// UpdateOrDelete is Update for a key that exists, and otherwise returns ErrNotFound. If change
+// returns nil, it deletes the key, provided that it still holds what change was given.
+func (s *Store) UpdateOrDelete(ctx context.Context, key string, change func(old []byte) ([]byte, error)) (err error) {
+	defer s.finish("update", key, time.Now(), &err)
+	errEmptied := errors.New("the key is to be deleted")
+	for conflicts := 1; ; conflicts++ {
+		var judged []byte
+		err := s.swap(ctx, key, func(old []byte, found bool) ([]byte, error) {
+			if !found {
+				return nil, ErrNotFound
+			}
+			judged = bytes.Clone(old)
+			value, err := change(old)
+			if err == nil && value == nil {
+				return nil, errEmptied
+			}
+			return value, err
+		})
+		if !errors.Is(err, errEmptied) {
+			return err
+		}
+		if removed, err := s.removeIfItHolds(ctx, key, judged); removed || err != nil {
+			return err
+		}
+		if err := s.yield(ctx, conflicts); err != nil {
+			return err
+		}
+	}
+}
+
 // Delete removes a key. An absent key is no error.
 func (s *Store) Delete(ctx context.Context, key string) (err error) {
 	defer s.finish("delete", key, time.Now(), &err)

@@ -112,11 +112,38 @@ func (s *Store) commit(ctx context.Context, old record, key string, value []byte
 	return false, nil
 }
 
+// removeIfItHolds deletes a key unless another write has changed its value.
+func (s *Store) removeIfItHolds(ctx context.Context, key string, value []byte) (removed bool, err error) {
+	r, err := s.read(ctx, key)
+	if err != nil || !r.holds(value) {
+		return r.secret == nil && err == nil, err
+	}
+	if err := r.checkRemovable(); err != nil {
+		return false, err
+	}
+	err = s.client.retry(ctx, func(ctx context.Context) error { return s.client.backend.delete(ctx, r.secret) })
+	switch {
+	case apierrors.IsConflict(err):
+		return false, nil
+	case err != nil && !apierrors.IsNotFound(err):
+		return false, err
+	}
+	s.wrote(ctx, r, r.secret, true)
+	return true, nil
+}
+
+func (r record) checkRemovable() error {
+	if len(r.secret.Finalizers) > 0 {
+		return fmt.Errorf("the Secret %s would outlive its deletion: remove its finalizers", r.secret.Name)
+	}
+	return nil
+}
+
 // remove deletes the Secret of r, but never one that was created after it.
 func (s *Store) remove(ctx context.Context, r record) error {
 	for conflicts := 1; r.secret != nil; conflicts++ {
-		if len(r.secret.Finalizers) > 0 {
-			return fmt.Errorf("the Secret %s would outlive its deletion: remove its finalizers", r.secret.Name)
+		if err := r.checkRemovable(); err != nil {
+			return err
 		}
 		err := s.client.retry(ctx, func(ctx context.Context) error { return s.client.backend.delete(ctx, r.secret) })
 		if err == nil || apierrors.IsNotFound(err) {
