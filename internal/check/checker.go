@@ -4,7 +4,6 @@ package check
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -15,7 +14,6 @@ import (
 
 	"github.com/pintle-dev/pintle/internal/admission"
 	"github.com/pintle-dev/pintle/internal/apischema"
-	"github.com/pintle-dev/pintle/internal/codec"
 	"github.com/pintle-dev/pintle/internal/decl"
 	"github.com/pintle-dev/pintle/internal/env"
 	"github.com/pintle-dev/pintle/internal/kinds"
@@ -75,7 +73,7 @@ func OnCluster(app *decl.App, e *env.Env, p *policy.Policy, applied admission.Po
 func newChecker(app *decl.App, e *env.Env, p *policy.Policy, options admission.Options) *Checker {
 	c := &Checker{Policy: p, app: app, env: e, engine: admission.New(app, e, options), rulesByKind: map[schema.GroupKind][]*decl.Rule{}}
 	for _, r := range app.Rules {
-		if kind := r.Resource.GVK().GroupKind(); r.Subresource == "" && !r.Preview {
+		if kind := r.Resource.GVK().GroupKind(); r.Subresource == "" && !r.Preview && r.Resource != kinds.All {
 			c.rulesByKind[kind] = append(c.rulesByKind[kind], r)
 		}
 	}
@@ -122,10 +120,8 @@ func (c *Checker) admit(ctx context.Context, request *admission.Request, kind *a
 		}
 	}
 	validated := withObject(request, object)
-	if validated.Name == "" && validated.Operation == decl.Create {
-		if validated.Name, validated.Object, err = generateName(object); err != nil {
-			return nil, err
-		}
+	if err := validated.GenerateName(); err != nil {
+		return nil, err
 	}
 	if err := kind.Validate(validated.Object); err != nil {
 		if len(first.Patch) > 0 {
@@ -225,24 +221,4 @@ func withObject(r *admission.Request, object []byte) *admission.Request {
 		UID: r.UID, Kind: r.Kind, Resource: r.Resource, Subresource: r.Subresource, Namespace: r.Namespace, Name: r.Name,
 		Operation: r.Operation, User: r.User, DryRun: r.DryRun, Object: object, OldObject: r.OldObject,
 	}
-}
-
-// generateName gives validators a name, as the API server does. The suffix is fixed, so that output repeats.
-func generateName(object []byte) (string, []byte, error) {
-	var o struct {
-		Metadata struct {
-			Name         string `json:"name"`
-			GenerateName string `json:"generateName"`
-		} `json:"metadata"`
-	}
-	if err := codec.Unmarshal(object, &o, codec.Options{}); err != nil || o.Metadata.Name != "" || o.Metadata.GenerateName == "" {
-		return o.Metadata.Name, object, err
-	}
-	const longestPrefix = 58
-	name := o.Metadata.GenerateName[:min(len(o.Metadata.GenerateName), longestPrefix)] + "xxxxx"
-	value, err := json.Marshal(name)
-	if err == nil {
-		object, err = patch.Apply(object, patch.Patch{{Op: "add", Path: "/metadata/name", Value: value}})
-	}
-	return name, object, err
 }

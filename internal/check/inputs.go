@@ -13,6 +13,7 @@ import (
 
 	"github.com/pintle-dev/pintle/internal/apischema"
 	"github.com/pintle-dev/pintle/internal/decl"
+	"github.com/pintle-dev/pintle/internal/kinds"
 	"github.com/pintle-dev/pintle/internal/objfile"
 	"github.com/pintle-dev/pintle/internal/offline"
 )
@@ -46,7 +47,9 @@ func NewCatalog(app *decl.App, documents []objfile.Document, options apischema.O
 		return nil, err
 	}
 	for _, rule := range app.Rules {
-		catalog.AddName(rule.Resource.GVK())
+		if rule.Resource != kinds.All {
+			catalog.AddName(rule.Resource.GVK())
+		}
 	}
 	for _, handle := range app.Handles {
 		catalog.AddName(handle.Resource.GVK())

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"path"
 	"strconv"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -36,11 +35,7 @@ func NewClient(config *rest.Config) (*Client, error) {
 }
 
 func (c *Client) request(r kinds.Resource, namespace string) *rest.Request {
-	root := "/apis"
-	if r.Group == "" {
-		root = "/api"
-	}
-	return c.rest.Get().AbsPath(path.Join(root, r.Group, r.Version)).NamespaceIfScoped(namespace, namespace != "" && !r.ClusterScoped).Resource(r.Plural)
+	return c.rest.Get().AbsPath(versionPath(r.Group, r.Version)).NamespaceIfScoped(namespace, namespace != "" && !r.ClusterScoped).Resource(r.Plural)
 }
 
 // Get returns one object.

@@ -31,6 +31,8 @@ type Options struct {
 	Namespaces []string
 	// Rules are ids or patterns. They run even where their mode is off.
 	Rules []string
+	// Scheduled leaves out the rules on all kinds, since the app would need the right to read everything.
+	Scheduled bool
 	// Progress is told after each page's worth of objects, and when a kind is done.
 	Progress func(resource string, objects int, done bool)
 }
@@ -75,7 +77,7 @@ func Run(ctx context.Context, app *decl.App, e *env.Env, options Options) (*repo
 	}
 	var rules []*decl.Rule
 	for _, r := range app.Rules {
-		switch why := whyNot(r); {
+		switch why := options.whyNot(r); {
 		case r.Preview || !options.reports(r):
 		case why != "":
 			s.report.Note(r.ID, "not judged: "+why)
@@ -85,19 +87,21 @@ func Run(ctx context.Context, app *decl.App, e *env.Env, options Options) (*repo
 			rules = append(rules, r)
 		}
 	}
-	for _, t := range targets(rules) {
+	for _, t := range targets(s.expand(ctx, rules, decl.Install{Namespace: e.Namespace, Ignored: e.Ignored})) {
 		s.scan(ctx, t)
 	}
 	return s.report, ctx.Err()
 }
 
 // whyNot says why stored objects cannot show what a rule would do, or is empty.
-func whyNot(r *decl.Rule) string {
+func (o Options) whyNot(r *decl.Rule) string {
 	switch {
 	case r.Subresource != "" || !slices.Contains(r.Operations, decl.Create):
 		return "it does not run when an object is created"
 	case r.Filter.Has(decl.User, decl.Group):
 		return aboutUser
+	case o.Scheduled && coversAllKinds(r):
+		return "it covers all kinds; run scan"
 	}
 	return ""
 }
@@ -118,7 +122,7 @@ type chosen struct {
 func (c chosen) Mode(r *decl.Rule, namespace string) decl.Mode {
 	mode, reported := c.Policy.Mode(r, namespace), c.options.reports(r)
 	switch {
-	case whyNot(r) != "" || !reported && r.Phase == decl.Validate:
+	case c.options.whyNot(r) != "" || !reported && r.Phase == decl.Validate:
 		return decl.Off
 	case mode == decl.Off && reported && len(c.options.Rules) > 0:
 		return decl.Audit
@@ -226,6 +230,10 @@ type ownerReference struct {
 	Controller bool      `json:"controller"`
 }
 
+func (o ownerReference) isWorkload() bool {
+	return slices.ContainsFunc(decl.Workloads, func(w kinds.Resource) bool { return w.Kind == o.Kind && w.APIVersion() == o.APIVersion })
+}
+
 // objectTimeout keeps a handler that waits on something from stalling the scan for ever.
 const objectTimeout = 30 * time.Second
 
@@ -256,9 +264,7 @@ func (s *scanner) judge(ctx context.Context, t *target, object []byte) {
 			}
 		}
 		// The owner's template is the current one. An old ReplicaSet's makes no more Pods.
-		hasTemplate = hasTemplate && !slices.ContainsFunc(decl.Workloads, func(w kinds.Resource) bool {
-			return w.Kind == owner.Kind && w.APIVersion() == owner.APIVersion
-		})
+		hasTemplate = hasTemplate && !owner.isWorkload()
 	}
 
 	ctx, cancel := context.WithTimeout(ctx, objectTimeout)
@@ -280,6 +286,8 @@ func (s *scanner) judge(ctx context.Context, t *target, object []byte) {
 		switch {
 		case !s.reports(d.Rule) && (d.Rule.Phase == decl.Validate || d.Outcome != admission.Denied && d.Outcome != admission.Failed):
 			return true // but a mutator that stops the request keeps the chosen validators from running, which must show
+		case coversAllKinds(d.Rule) && madeByCluster(t, meta.Name, meta.Owners, object):
+			return true
 		case d.AskedUser && len(d.Findings) > 0:
 			s.report.Note(d.Rule.ID, "its denials are left out: "+aboutUser)
 			return true

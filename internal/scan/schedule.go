@@ -17,6 +17,8 @@ import (
 	"github.com/pintle-dev/pintle/internal/report"
 )
 
+var scheduled = Options{Scheduled: true}
+
 // Declare adds the scheduled scan and its rights, if app.Policy asks for one.
 func Declare(app *decl.App, site decl.Site) error {
 	settings := app.Policy
@@ -34,7 +36,7 @@ func Declare(app *decl.App, site decl.Site) error {
 		app.Grants = append(app.Grants, g)
 	}
 	const why = "the scheduled scan"
-	rules := slices.DeleteFunc(slices.Clone(app.Rules), func(r *decl.Rule) bool { return r.Preview || r.Internal || whyNot(r) != "" })
+	rules := slices.DeleteFunc(slices.Clone(app.Rules), func(r *decl.Rule) bool { return r.Preview || r.Internal || scheduled.whyNot(r) != "" })
 	all := targets(rules)
 	for _, t := range all {
 		grant(decl.Grant{Namespaces: t.namespaces, Why: why}, t.Group, t.Plural, "list")
@@ -81,10 +83,13 @@ func repeat(ctx context.Context, app *decl.App, reports *reporter) error {
 	}
 	defer m.last.Store(nil) // or two replicas would both report
 	for {
-		r, err := Run(ctx, app, e, Options{})
+		r, err := Run(ctx, app, e, scheduled)
 		if err == nil {
 			m.last.Store(&totals{r.Rules, r.Namespaces, len(r.NotScanned), time.Now()})
 			e.Log.Info("scanned the cluster", "objects", r.Totals.Total(), "breaking", r.Totals.Breaking())
+			for _, note := range r.Notes[:min(len(r.Notes), 10)] {
+				e.Log.Debug("a note on the scan", "what", note.What, "note", note.Why)
+			}
 			for _, gap := range r.NotScanned[:min(len(r.NotScanned), 10)] {
 				e.Log.Warn("not scanned", "what", gap.What, "reason", gap.Why)
 			}
