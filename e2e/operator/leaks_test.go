@@ -42,7 +42,8 @@ func TestNoSecretValueReachesTheStatusEventsOrTheLog(t *testing.T) {
 		_, refused := children.Apply(ctx, r, child)
 		all := errors.Join(unparsed, refused, fmt.Errorf("pin %s, token marker-from-a-vault", login.Data["pin"]))
 		r.Object.Status.Note = all.Error()
-		meta.SetStatusCondition(&r.Object.Status.Conditions, metav1.Condition{Type: "Tried", Status: "True", Reason: "Tried", Message: password})
+		meta.SetStatusCondition(&r.Object.Status.Conditions, metav1.Condition{Type: "Tried", Status: "True", Reason: "Tried",
+			Message: password})
 		pintle.Logger(ctx).Info("own line", "error", all, "secret", login)
 		r.Warning("Own", "%v", all)
 		l.must(widgets.EditStatus(ctx, l.ns, "other", func(w *Widget) error {
@@ -61,7 +62,8 @@ func TestNoSecretValueReachesTheStatusEventsOrTheLog(t *testing.T) {
 	l.Stop()
 	events, err := client.Events(l.ns).List(t.Context(), metav1.ListOptions{})
 	l.must(err)
-	for where, text := range map[string]string{"status": fmt.Sprint(status), "events": fmt.Sprint(events.Items), "log": log.buffer.String()} {
+	for where, text := range map[string]string{"status": fmt.Sprint(status), "events": fmt.Sprint(events.Items),
+		"log": log.buffer.String()} {
 		for _, value := range []string{"marker", "MARKER", "zq7", "bWFya2Vy"} {
 			if strings.Contains(text, value) {
 				t.Errorf("%s is in the %s: %s", value, where, text)

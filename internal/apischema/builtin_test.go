@@ -75,7 +75,8 @@ func TestTheTableHasEveryFieldOfClientGo(t *testing.T) {
 	types := typeLines{}
 	var lines []string
 	for gvk, goType := range all {
-		if gvk.Version == runtime.APIVersionInternal || strings.HasPrefix(goType.PkgPath(), "k8s.io/apimachinery/") || !kinds.HasMetadata(goType) {
+		if gvk.Version == runtime.APIVersionInternal || strings.HasPrefix(goType.PkgPath(), "k8s.io/apimachinery/") ||
+			!kinds.HasMetadata(goType) {
 			continue
 		}
 		line := fmt.Sprint("kind ", gvk.GroupVersion(), " ", gvk.Kind, " ", types.nameOf(goType))

@@ -73,8 +73,8 @@ func (n *node) count() int {
 		return 0
 	}
 	total := 1 + len(n.Enum)/10 + len(n.Required)/10 // ten names take about the memory of one node
-	children := slices.Concat(slices.Collect(maps.Values(n.Properties)), n.AllOf, n.AnyOf, n.OneOf, []*node{n.Items, n.Not, n.Additional.values})
-	for _, child := range children {
+	children := slices.Concat(n.AllOf, n.AnyOf, n.OneOf, []*node{n.Items, n.Not, n.Additional.values})
+	for _, child := range slices.AppendSeq(children, maps.Values(n.Properties)) {
 		total += child.count()
 	}
 	return total

@@ -17,13 +17,15 @@ import (
 // fields has the schema of each field of a Gadget's spec, and then values to try in it, of which the first is valid.
 var fields = [][]string{
 	{"count", "{type: integer, minimum: 1, maximum: 10, default: 3}", "1", "0", "10", "11", "2.5"},
-	{"ratio", "{type: number, minimum: 0, exclusiveMinimum: true, maximum: 1, exclusiveMaximum: true, multipleOf: 0.25}", "0.5", "0", "1", "0.3"},
+	{"ratio", "{type: number, minimum: 0, exclusiveMinimum: true, maximum: 1, exclusiveMaximum: true, multipleOf: 0.25}", "0.5",
+		"0", "1", "0.3"},
 	{"name", "{type: string, minLength: 2, maxLength: 3, pattern: '^[a-zé]+$'}", "ééé", "a", "abcd", "AB"},
 	{"tier", "{type: string, enum: [gold, tin], default: tin}", "gold", "lead"},
 	{"note", "{type: string, nullable: true, default: none}", "text"},
 	{"choice", "{type: string, nullable: true, enum: [a]}", "a", "b"},
 	{"port", "{x-kubernetes-int-or-string: true, anyOf: [{type: integer}, {type: string}]}", "80", "http", "1.5"},
-	{"tags", "{type: array, minItems: 1, maxItems: 2, x-kubernetes-list-type: set, items: {type: string}}", "[a]", "[a, a]", "[a, b, c]", "[null]"},
+	{"tags", "{type: array, minItems: 1, maxItems: 2, x-kubernetes-list-type: set, items: {type: string}}", "[a]", "[a, a]",
+		"[a, b, c]", "[null]"},
 	{"sizes", "{type: array, items: {type: integer, default: 7}}", "[1, null]", "[a]"},
 	{"routes", "{type: array, x-kubernetes-list-type: map, x-kubernetes-list-map-keys: [host, port], items: {type: object, required: [host], " +
 		"properties: {host: {type: string}, port: {type: integer, default: 80}}}}",
@@ -122,7 +124,8 @@ func TestEveryKindThatARealServerListsIsTaken(t *testing.T) {
 	catalog := must(NewCatalog(Options{KubernetesVersion: must(testenv.Client(t).Discovery().ServerVersion()).GitVersion}))
 	for _, list := range lists {
 		for _, resource := range list.APIResources {
-			if _, err := catalog.Find(schema.FromAPIVersionAndKind(list.GroupVersion, resource.Kind)); err != nil && !strings.Contains(resource.Name, "/") {
+			if _, err := catalog.Find(schema.FromAPIVersionAndKind(list.GroupVersion, resource.Kind)); err != nil &&
+				!strings.Contains(resource.Name, "/") {
 				t.Error(err)
 			}
 		}

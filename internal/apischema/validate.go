@@ -45,7 +45,8 @@ func (n *node) hasType(value any) bool {
 		return n.Type == "boolean"
 	case json.Number:
 		number, _ := value.Float64() // one that is out of range is infinite
-		return n.Type == "number" || (n.Type == "integer" || n.IntOrString) && number == math.Trunc(number) && math.Abs(number) <= math.MaxInt64
+		isInteger := number == math.Trunc(number) && math.Abs(number) <= math.MaxInt64
+		return n.Type == "number" || isInteger && (n.Type == "integer" || n.IntOrString)
 	case []any:
 		return n.Type == "array"
 	case map[string]any:
@@ -55,8 +56,8 @@ func (n *node) hasType(value any) bool {
 }
 
 var typeNames = map[string]string{
-	"string": "a string", "boolean": "true or false", "integer": "an integer", "number": "a number", "array": "a list", "object": "a mapping",
-	"": "an integer or a string",
+	"string": "a string", "boolean": "true or false", "integer": "an integer", "number": "a number", "array": "a list",
+	"object": "a mapping", "": "an integer or a string",
 }
 
 func (n *node) wrongType(value any) string {

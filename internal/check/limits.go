@@ -7,7 +7,8 @@ import (
 	"github.com/pintle-dev/pintle/internal/objfile"
 )
 
-// Limits on input, which with those of objfile keep a run within 1 GB. All of the input is held at once, since it stands in for the cluster.
+// Limits on input, which with those of objfile keep a run within 1 GB.
+// All of the input is held at once, since it stands in for the cluster.
 const (
 	// MaxObjectSize is the most JSON that an API server takes in a request.
 	MaxObjectSize = 3 << 20

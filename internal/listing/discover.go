@@ -23,7 +23,8 @@ func (c *Client) Groups(ctx context.Context) ([]metav1.APIGroup, error) {
 	return append([]metav1.APIGroup{core}, list.Groups...), err
 }
 
-// Kinds returns those of a group that can be created and listed, each in the first version that has it. The server lists its preferred one first.
+// Kinds returns those of a group that can be created and listed, each in the first version that has it.
+// The server lists its preferred one first.
 func (c *Client) Kinds(ctx context.Context, group metav1.APIGroup) ([]kinds.Resource, error) {
 	var found []kinds.Resource
 	for _, version := range group.Versions {

@@ -35,7 +35,8 @@ func NewClient(config *rest.Config) (*Client, error) {
 }
 
 func (c *Client) request(r kinds.Resource, namespace string) *rest.Request {
-	return c.rest.Get().AbsPath(versionPath(r.Group, r.Version)).NamespaceIfScoped(namespace, namespace != "" && !r.ClusterScoped).Resource(r.Plural)
+	return c.rest.Get().AbsPath(versionPath(r.Group, r.Version)).
+		NamespaceIfScoped(namespace, namespace != "" && !r.ClusterScoped).Resource(r.Plural)
 }
 
 // Get returns one object.

@@ -52,8 +52,9 @@ func (s *Set) addWords(text string) {
 
 var (
 	// complaint is how parsers introduce what they quote. Other messages quote names, which a value may happen to hold too.
-	complaint = regexp.MustCompile(`(?i)pars(e|ing)|invalid |unmarshal|unexpected|unknown|illegal|syntax|malformed|unsupported|template:|yaml:`)
-	quoted    = regexp.MustCompile("\"[^\"]+\"|'[^']+'|`[^`]+`")
+	complaint = regexp.MustCompile(
+		`(?i)pars(e|ing)|invalid |unmarshal|unexpected|unknown|illegal|syntax|malformed|unsupported|template:|yaml:`)
+	quoted = regexp.MustCompile("\"[^\"]+\"|'[^']+'|`[^`]+`")
 	// oneCharacter is all that the JSON and URL parsers quote of some faults.
 	oneCharacter = regexp.MustCompile(`invalid character ['"]([^'"\\])['"]`)
 	// plainName is a word, a phrase or a host name, as opposed to what a generator makes.

@@ -158,7 +158,8 @@ func TestARefusalKeepsItsReasonsAndFieldsButNoValues(t *testing.T) {
 		validation.Invalid(spec.Child("f"), "leak", `spec.f in body must be of type date: "leak"`),
 		validation.Invalid(spec.Child("g"), "string", `spec.g in body must be of type integer: "string"`),
 		validation.Invalid(spec.Child("h"), validation.OmitValueType{}, "too few replicas"),
-		{Type: validation.ErrorTypeForbidden, Field: "spec.i", Detail: `Invalid value: core.Spec{Env:[]core.Var{"leak}"}, P:(*int)(nil)}: fixed`},
+		{Type: validation.ErrorTypeForbidden, Field: "spec.i",
+			Detail: `Invalid value: core.Spec{Env:[]core.Var{"leak}"}, P:(*int)(nil)}: fixed`},
 	})
 	Refusal(&err.ErrStatus)
 	want := `Pod "web" is invalid: [spec.a: Invalid value: ***: field is immutable, ` +

@@ -110,7 +110,8 @@ func textOf(raw codec.Raw) string {
 	return text
 }
 
-var addressKey = regexp.MustCompile(`(?i)(host|hostname|address|endpoint|server|port|user|user_?name|database|db_?name|namespace|region|bucket)$`)
+var addressKey = regexp.MustCompile(
+	`(?i)(host|hostname|address|endpoint|server|port|user|user_?name|database|db_?name|namespace|region|bucket)$`)
 
 func (s *Set) addEntry(key, text string) {
 	s.names[key] = true
@@ -134,7 +135,8 @@ func (s *Set) prepare() {
 
 // innerCredential finds the password in a URL, and the credentials in a connection string or a configuration file.
 var innerCredential = regexp.MustCompile(
-	`://[^\s:/@"]*:([^\s"]+)@|(?i:password|passwd|secret|token|_key|apikey|auth)["']?[ \t]*[:=][ \t]*(?:"([^"\n]+)"|'([^'\n]+)'|([^\s"',;&{\[]+))`)
+	`://[^\s:/@"]*:([^\s"]+)@|` +
+		`(?i:password|passwd|secret|token|_key|apikey|auth)["']?[ \t]*[:=][ \t]*(?:"([^"\n]+)"|'([^'\n]+)'|([^\s"',;&{\[]+))`)
 
 func (s *Set) add(text string, address bool) {
 	// A value saved with a final newline is often used without it.

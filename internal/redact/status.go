@@ -75,7 +75,8 @@ func isTime(text string) bool {
 func (s *Set) maskData(text string, stored []byte) string {
 	counts := func(v *value, text string, at span) bool {
 		isPasswordOfURL := strings.Contains(text[:at.start], "://") && text[at.start-1] == ':' && strings.HasPrefix(text[at.end:], "@")
-		return isPasswordOfURL || !v.address && !ordinaryWord.MatchString(strings.TrimSpace(v.text)) && !s.names[v.text] && !holds(stored, v.text)
+		isOrdinary := v.address || s.names[v.text] || ordinaryWord.MatchString(strings.TrimSpace(v.text))
+		return isPasswordOfURL || !isOrdinary && !holds(stored, v.text)
 	}
 	return s.mask(text, func(text string) []span { return s.findForms(text, counts) })
 }

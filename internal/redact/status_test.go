@@ -37,8 +37,9 @@ var certificate = string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Byte
 func maskedStatus(t *testing.T, objectType reflect.Type, status databaseStatus) string {
 	t.Helper()
 	s := Secrets([]byte(jsonOf(map[string]map[string]string{"metadata": {"name": "shop-login"}, "stringData": {
-		"password": "Ab3&dEf6h", "weak": "postgres", "host": "db-1.example.com", "secret": "shop-login", "cluster": "shop-db", "ca.crt": certificate,
-		"a": "True", "b": "Ready", "c": "1", "d": "5432", "e": "gold-2", "f": "1h0m0s", "g": "2026",
+		"password": "Ab3&dEf6h", "weak": "postgres", "host": "db-1.example.com", "secret": "shop-login", "cluster": "shop-db",
+		"ca.crt": certificate,
+		"a":      "True", "b": "Ready", "c": "1", "d": "5432", "e": "gold-2", "f": "1h0m0s", "g": "2026",
 	}})))
 	edits := patch.Patch{{Op: "add", Path: "/status", Value: json.RawMessage(jsonOf(status))}}
 	var masked databaseStatus

@@ -25,7 +25,9 @@ func (s *scanner) expand(ctx context.Context, rules []*decl.Rule, in decl.Instal
 		s.gap("the cluster's API groups", err.Error())
 	}
 	for _, group := range groups {
-		covering := slices.DeleteFunc(slices.Clone(wide), func(r *decl.Rule) bool { return !r.Effective(in).Accepts(decl.APIGroup, group.Name) })
+		covering := slices.DeleteFunc(slices.Clone(wide), func(r *decl.Rule) bool {
+			return !r.Effective(in).Accepts(decl.APIGroup, group.Name)
+		})
 		if len(covering) == 0 {
 			continue
 		}

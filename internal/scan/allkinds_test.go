@@ -46,7 +46,8 @@ func TestARuleOnAllKindsIsScannedOverWhatUsersMade(t *testing.T) {
 		return err
 	})
 	r := run(t, ownersApp(), testenv.Config(t), scan.Options{Namespaces: []string{ns}})
-	expect(t, r, "c/owner Thing/custom denied 1: no owner", "c/owner Secret/plain denied 1: no owner", "c/owner Namespace/"+ns+" denied 1: no owner")
+	expect(t, r, "c/owner Thing/custom denied 1: no owner", "c/owner Secret/plain denied 1: no owner",
+		"c/owner Namespace/"+ns+" denied 1: no owner")
 	if len(r.NotScanned) > 0 {
 		t.Errorf("not scanned: %v", r.NotScanned)
 	}

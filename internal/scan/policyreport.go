@@ -140,15 +140,20 @@ func (r *reporter) build(scanned *report.Report) map[string]*policyReport {
 		}
 		bytes[f.Namespace] += size
 		total += size
-		subject := corev1.ObjectReference{APIVersion: f.APIVersion, Kind: f.Kind, Namespace: f.Namespace, Name: f.Name, UID: types.UID(f.UID)}
+		subject := corev1.ObjectReference{
+			APIVersion: f.APIVersion, Kind: f.Kind, Namespace: f.Namespace, Name: f.Name, UID: types.UID(f.UID),
+		}
 		if kind, _ := kinds.ByKind(subject.GroupVersionKind()); kind.ClusterScoped {
 			subject.Namespace = "" // a Namespace, or the Node of a mirror Pod, is reported in a namespace but is in none
 		}
 		// Policy Reporter keeps one result of each id in the whole cluster, and takes this property for the id.
-		id := sha256.Sum256(fmt.Appendf(nil, "%q", []string{r.app, f.Namespace, f.APIVersion, f.Kind, f.Name, f.UID, f.Rule, string(f.Outcome), message}))
+		identity := []string{r.app, f.Namespace, f.APIVersion, f.Kind, f.Name, f.UID, f.Rule, string(f.Outcome), message}
+		id := sha256.Sum256(fmt.Appendf(nil, "%q", identity))
 		p.Results = append(p.Results, policyResult{
 			Source: r.app, Policy: f.Rule, Result: resultOf[f.Outcome], Message: message, Resources: []corev1.ObjectReference{subject},
-			Properties: map[string]string{"mode": string(f.Mode), "objects": strconv.Itoa(f.Objects), "resultID": fmt.Sprintf("%x", id[:16])},
+			Properties: map[string]string{
+				"mode": string(f.Mode), "objects": strconv.Itoa(f.Objects), "resultID": fmt.Sprintf("%x", id[:16]),
+			},
 		})
 	}
 	return reports

@@ -36,7 +36,9 @@ func Declare(app *decl.App, site decl.Site) error {
 		app.Grants = append(app.Grants, g)
 	}
 	const why = "the scheduled scan"
-	rules := slices.DeleteFunc(slices.Clone(app.Rules), func(r *decl.Rule) bool { return r.Preview || r.Internal || scheduled.whyNot(r) != "" })
+	rules := slices.DeleteFunc(slices.Clone(app.Rules), func(r *decl.Rule) bool {
+		return r.Preview || r.Internal || scheduled.whyNot(r) != ""
+	})
 	all := targets(rules)
 	for _, t := range all {
 		grant(decl.Grant{Namespaces: t.namespaces, Why: why}, t.Group, t.Plural, "list")
