@@ -57,20 +57,26 @@ func ExampleReader_Index() {
 	byHost := pintle.Reads[networkingv1.Ingress](c).Index(hostsOf)
 
 	pintle.When[networkingv1.Ingress](c).On(pintle.Create, pintle.Update).
-		Validate("one-namespace", func(ctx context.Context, r *pintle.Request[networkingv1.Ingress]) error {
+		Validate("shared-hosts", func(ctx context.Context, r *pintle.Request[networkingv1.Ingress]) error {
 			for _, host := range hostsOf(r.Object) {
 				others, err := byHost.Lookup(ctx, host)
 				if err != nil {
 					return err
 				}
 				for _, other := range others {
-					if other.Namespace != r.Namespace {
-						return pintle.Deny("the host %q belongs to another namespace", host)
+					if other.Namespace != r.Namespace || other.Name != r.Name {
+						r.Warn("the Ingress %s/%s also serves %s", other.Namespace, other.Name, host)
 					}
 				}
 			}
 			return nil
 		})
+	app.Main()
+}
+
+func ExampleUnique() {
+	app := pintle.New("shop")
+	pintle.Unique(app.Capability("network"), "external-ips", func(s *corev1.Service) []string { return s.Spec.ExternalIPs })
 	app.Main()
 }
 

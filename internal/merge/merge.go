@@ -55,7 +55,8 @@ func (m merger) overlayFields(dst, src reflect.Value) {
 }
 
 func (m merger) overlay(dst, src reflect.Value, at place) {
-	if src.IsZero() {
+	// An equal string stays, because the patch engine knows a list element by the memory of its strings.
+	if src.IsZero() || src.Kind() == reflect.String && src.String() == dst.String() {
 		return
 	}
 	if dst.IsZero() || !mergeable(dst, src) {

@@ -159,7 +159,9 @@ func (m *matcher) byUndisputedMarks() (disputed []int) {
 			m.pair(c.i, c.n)
 		}
 	}
-	return append(disputed, m.exchanged(paired)...)
+	disputed = append(disputed, m.exchanged(paired)...)
+	slices.Sort(disputed)
+	return slices.Compact(disputed)
 }
 
 // exchanged returns the originals that seem to have changed places, if it could as well be that

@@ -43,7 +43,7 @@ func (r *Rule) AfterReview(ctx context.Context, summary decl.Summary, verdict de
 func (r *Rule) Service() decl.Service {
 	return decl.Service{Name: "claims of " + r.ID, Where: decl.OnAdmission, Run: func(ctx context.Context) error {
 		run, err := r.in(ctx)
-		if err != nil {
+		if err != nil || run.env.REST == nil {
 			return err
 		}
 		informers, err := kube.Informers(run.env)
