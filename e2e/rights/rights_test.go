@@ -125,18 +125,19 @@ func TestAnOwnedBindingRefersOnlyToTheRolesThatItsHandleNames(t *testing.T) {
 		l.must(err)
 	}
 	bindings := pintle.Owns[rbacv1.RoleBinding](l.c, pintle.BindClusterRoles("admin"), pintle.BindRoles("named"))
-	kinds := map[string]string{"admin": "ClusterRole", "cluster-admin": "ClusterRole", "named": "Role", "unnamed": "Role"}
+	kinds := map[string]string{"admin": "ClusterRole", "cluster-admin": "ClusterRole", "named": "Role", "unnamed": "Role", "absent": "Role"}
 	l.start(func(ctx context.Context, r *pintle.Run[Team]) error {
 		_, err := bindings.Apply(ctx, r, &rbacv1.RoleBinding{
 			ObjectMeta: metav1.ObjectMeta{Name: r.Object.Name},
 			RoleRef:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: kinds[r.Object.Name], Name: r.Object.Name},
 		})
 		return err
-	}, "admin", "cluster-admin", "named", "unnamed")
+	}, "admin", "cluster-admin", "named", "unnamed", "absent")
 	l.awaitReady("admin")
 	l.awaitReady("named")
 	l.awaitAdvice("cluster-admin", "pintle.BindClusterRoles")
 	l.awaitAdvice("unnamed", "pintle.BindRoles")
+	l.awaitAdvice("absent", "pintle.BindRoles")
 }
 
 func secretReader(name string) *rbacv1.Role {

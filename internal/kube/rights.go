@@ -4,14 +4,27 @@ import (
 	"errors"
 	"strings"
 
+	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/pintle-dev/pintle/internal/decl"
 )
+
+const nameTheRole = "name it in the handle's option pintle.BindClusterRoles or pintle.BindRoles"
 
 // ExplainRights rewords the API server's refusal of a write for want of a right that cannot be derived,
 // so that it says which declaration grants it. It changes the error in place, and returns it.
 func ExplainRights(err error, r Ref) error {
 	status, answered := errors.AsType[*apierrors.StatusError](err)
-	if !answered || !apierrors.IsForbidden(err) || isDenial(err) {
+	if !answered || isDenial(err) {
+		return err
+	}
+	// Without the right to bind, the server looks the role up. If that is missing, an apply is told that the binding is.
+	details := status.ErrStatus.Details
+	if apierrors.IsNotFound(err) && decl.IsBinding(r.Resource) && details != nil && details.Group == rbacv1.GroupName {
+		status.ErrStatus.Message += "; if it is the role that does not exist yet, " + nameTheRole
+	}
+	if !apierrors.IsForbidden(err) {
 		return err
 	}
 	// The advice goes first: the server's list of missing rights can be longer than a condition may be.
@@ -24,8 +37,8 @@ func ExplainRights(err error, r Ref) error {
 func adviceOnRights(message string, r Ref) string {
 	escalates := strings.Contains(message, "attempting to grant RBAC permissions not currently held")
 	switch {
-	case escalates && strings.HasSuffix(r.Resource.Plural, "bindings"):
-		return "the app may not bind this role; name it in the handle's option pintle.BindClusterRoles or pintle.BindRoles"
+	case escalates && decl.IsBinding(r.Resource):
+		return "the app may not bind this role; " + nameTheRole
 	case escalates:
 		return "the role has rights that the app lacks; give Capability.Grant the same rules, or the verb escalate on this role"
 	case strings.Contains(message, "cannot set an ownerRef on a resource you can't delete"):
