@@ -35,6 +35,22 @@ func (c *Cluster) RestartEtcd(ctx context.Context) error {
 	})
 }
 
+// StartControllers starts kube-controller-manager on a cluster that was started with NoControllers.
+func (c *Cluster) StartControllers(ctx context.Context) error {
+	all, err := findPrograms(ctx, Options{Progress: c.opts.Progress})
+	if err != nil {
+		return err
+	}
+	return c.restart(ctx, func(ctx context.Context) error {
+		c.programs = all
+		p, err := c.startControllers()
+		if err != nil {
+			return err
+		}
+		return c.await(ctx, p, http.MethodGet, "/api/v1/namespaces/kube-public/serviceaccounts/default", "")
+	})
+}
+
 func (c *Cluster) restart(ctx context.Context, steps func(context.Context) error) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
