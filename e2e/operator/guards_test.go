@@ -59,9 +59,10 @@ func TestAGuardStaysAsWritten(t *testing.T) {
 		additions []string
 		options   []pintle.HandleOption
 	}{
-		"default deny": {kind: policyResource, written: `{"spec":{"podSelector":{},"policyTypes":["Ingress","Egress"]}}`, additions: []string{
-			`{"spec":{"ingress":[{}],"egress":[{}]}}`, `{"spec":{"podSelector":{"matchLabels":{"no":"pod"}}}}`,
-		}},
+		"default deny": {
+			kind: policyResource, written: `{"spec":{"podSelector":{},"policyTypes":["Ingress","Egress"]}}`,
+			additions: []string{`{"spec":{"ingress":[{}],"egress":[{}]}}`, `{"spec":{"podSelector":{"matchLabels":{"no":"pod"}}}}`},
+		},
 		"policy with defaults": {kind: policyResource, written: `{"spec":{"ingress":[{"ports":[{"port":80}]}]}}`, additions: []string{
 			`{"spec":{"policyTypes":["Egress"]}}`, `{"spec":{"ingress":[{"ports":[{"port":80,"endPort":9999}]}]}}`,
 		}},

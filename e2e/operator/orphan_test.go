@@ -158,6 +158,32 @@ func TestAReferenceThatArrivesAfterTheOrphaningIsTakenBack(t *testing.T) {
 	l.expectChildren("a z")
 }
 
+func TestDataIsNotPrunedForAnEditThatWasAlreadyUndone(t *testing.T) {
+	l := newLab(t)
+	f, resume := l.family(l.c), make(chan struct{})
+	pintle.When[Widget](l.c).Reconcile("r", func(ctx context.Context, r *run) error {
+		if r.Object.Spec.Text == "slip" {
+			l.ran("slip")
+			select {
+			case <-resume:
+			case <-ctx.Done():
+			}
+		}
+		return f.reconcile(ctx, r)
+	})
+	l.start()
+	l.widget("w", "1", "a", "data")
+	l.await("w", "Ready")
+	l.widget("w", "slip", "a")
+	l.awaitRuns("slip", 1)
+	l.widget("w", "1", "a", "data")
+	close(resume)
+	l.await("w", "Ready")
+	if n := l.proxy.Count(faultproxy.On("delete", claimResource.Plural)); n != 0 {
+		t.Errorf("the claim was deleted %d times", n)
+	}
+}
+
 func TestPruningActsOnlyOnTheVersionThatItJudged(t *testing.T) {
 	l := newLab(t)
 	pintle.When[Widget](l.c).Reconcile("r", l.family(l.c).reconcile)

@@ -43,7 +43,8 @@ func TestARenamedReconcilerTakesOverItsChildrenAndItsFinalizer(t *testing.T) {
 			l.awaitGone(widgetResource, "deleted")
 			finalizers := l.await("w", "Ready").Finalizers
 			l.expectChildren("a kept")
-			if l.awaitKeys("a", "x").UID != uid || !slices.Equal(finalizers, []string{c.capability + "." + app + c.appSuffix + ".pintle.dev/new"}) {
+			want := []string{c.capability + "." + app + c.appSuffix + ".pintle.dev/new"}
+			if l.awaitKeys("a", "x").UID != uid || !slices.Equal(finalizers, want) {
 				t.Errorf("the child was made again, or the finalizers are %v", finalizers)
 			}
 

@@ -147,7 +147,8 @@ func TestARestoredDeploymentLosesOurOldPartsAndKeepsOthers(t *testing.T) {
 		if r.Object.Spec.Text == "more" {
 			containers[0].Env = []corev1.EnvVar{{Name: "DEBUG", Value: "1"}}
 			containers[0].Ports = append(containers[0].Ports, corev1.ContainerPort{ContainerPort: 81})
-			containers[0].LivenessProbe = &corev1.Probe{ProbeHandler: corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Port: intstr.FromInt(80)}}}
+			get := &corev1.HTTPGetAction{Port: intstr.FromInt(80)}
+			containers[0].LivenessProbe = &corev1.Probe{ProbeHandler: corev1.ProbeHandler{HTTPGet: get}}
 			containers = append(containers, corev1.Container{Name: "helper", Image: "helper:1"})
 		}
 		_, err := deployments.Apply(ctx, r, &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Name: "d"}, Spec: appsv1.DeploymentSpec{
@@ -182,7 +183,8 @@ func TestARestoredDeploymentLosesOurOldPartsAndKeepsOthers(t *testing.T) {
 func TestARestoredGroupsChildrenConvergeAndArePruned(t *testing.T) {
 	l := newLab(t)
 	f := l.family(l.c)
-	pintle.When[Widget](l.c).ReconcileGroups("g", func(w *Widget) string { return w.Name }, func(ctx context.Context, r *pintle.GroupRun[Widget]) error {
+	nameOf := func(w *Widget) string { return w.Name }
+	pintle.When[Widget](l.c).ReconcileGroups("g", nameOf, func(ctx context.Context, r *pintle.GroupRun[Widget]) error {
 		r.PruneAll()
 		if len(r.Objects) == 0 {
 			return nil

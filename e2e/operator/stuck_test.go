@@ -29,7 +29,8 @@ func TestAnObjectThatDoesNotDecodeIsFinalizedWithWhatDoes(t *testing.T) {
 	l := newLab(t)
 	pintle.Register[strictWidget](l.c, widgetResource)
 	finalized := make(chan string, 10)
-	pintle.When[strictWidget](l.c).Reconcile("r", func(context.Context, *pintle.Run[strictWidget]) error { return nil }, pintle.ManageStatus()).
+	idle := func(context.Context, *pintle.Run[strictWidget]) error { return nil }
+	pintle.When[strictWidget](l.c).Reconcile("r", idle, pintle.ManageStatus()).
 		Finalize(func(_ context.Context, r *pintle.Run[strictWidget]) error {
 			finalized <- fmt.Sprint(r.Object.Name, " ", r.Object.Spec.Text.Duration, " ", r.Object.Spec.Children)
 			return nil

@@ -2,11 +2,13 @@ package operator
 
 import (
 	"context"
+	"encoding/json"
 	"log/slog"
 	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -96,6 +98,30 @@ func TestAGroupThatAppliedNothingRevokesBindingsAndSaysWhatIsLeft(t *testing.T) 
 	l.patchWidget("offline", `{"metadata":{"labels":{"out":""}}}`)
 	l.widget("emptied", "none")
 	l.start()
+	l.awaitChildren("")
+}
+
+func TestAnEmptiedGroupLosesItsBindingOfARunTimeKind(t *testing.T) {
+	l := newLab(t)
+	children := pintle.Owns[unstructured.Unstructured](l.c, pintle.AnyKind())
+	nameOf := func(w *Widget) string { return w.Name }
+	pintle.When[Widget](l.c).ReconcileGroups("g", nameOf, func(ctx context.Context, r *pintle.GroupRun[Widget]) error {
+		if len(r.Objects) == 0 {
+			return nil
+		}
+		child := &unstructured.Unstructured{}
+		if err := json.Unmarshal([]byte(bindingTo("view")), &child.Object); err != nil {
+			return err
+		}
+		child.SetNamespace(l.ns)
+		child.SetName("grant")
+		_, err := children.Kind(rbacv1.SchemeGroupVersion.WithKind("RoleBinding")).Apply(ctx, r, child)
+		return err
+	})
+	l.start()
+	l.widget("w", "1")
+	l.awaitChildren("grant")
+	l.deleteWidget("w")
 	l.awaitChildren("")
 }
 
@@ -226,7 +252,8 @@ func TestAReconcilerOfNamespacesLeavesOutTheSystemOnesUnlessItOptsIn(t *testing.
 	c := l.app.Capability("spaces")
 	all := pintle.When[corev1.Namespace](c)
 	for name, match := range map[string]pintle.Match[corev1.Namespace]{
-		"plain": all, "all": all.IncludeSystemNamespaces(), "named": all.WithName("kube-system", l.ns), "in": all.InNamespace("kube-public", l.ns),
+		"plain": all, "all": all.IncludeSystemNamespaces(),
+		"named": all.WithName("kube-system", l.ns), "in": all.InNamespace("kube-public", l.ns),
 	} {
 		match.Reconcile(name, func(_ context.Context, r *pintle.Run[corev1.Namespace]) error {
 			l.ran(name + " " + r.Object.Name)
@@ -244,7 +271,8 @@ func TestAReconcilerOfNamespacesLeavesOutTheSystemOnesUnlessItOptsIn(t *testing.
 		l.awaitRuns("all "+name, 1)
 	}
 	last := testenv.Namespace(t)
-	for _, name := range []string{"named kube-system", "in kube-public", "plain default", "plain " + last, "group default", "group " + last} {
+	expected := []string{"named kube-system", "in kube-public", "plain default", "plain " + last, "group default", "group " + last}
+	for _, name := range expected {
 		l.awaitRuns(name, 1)
 	}
 	l.awaitIdle()

@@ -13,6 +13,7 @@ import (
 
 // An owner with children of any kind lists those kinds in an annotation, before it makes the first
 // of each. Otherwise a change of kind while the app is down would leave the old child for ever.
+// A group has no object to hold the list, so it has one only in memory.
 
 func kindName(kind schema.GroupVersionKind) string {
 	return kind.Kind + "." + kind.Version + "." + kind.Group
@@ -30,12 +31,16 @@ func (s *subject) storedKinds() (names []string, err error) {
 }
 
 func (r *Run) recordedKinds() (kinds []schema.GroupVersionKind, err error) {
+	var names []string
 	if r.subject == nil {
-		return nil, nil
+		r.reconciler.mu.Lock()
+		names = r.reconciler.groupKinds[r.key]
+		r.reconciler.mu.Unlock()
+	} else {
+		r.subject.mu.Lock()
+		names, err = r.subject.storedKinds()
+		r.subject.mu.Unlock()
 	}
-	r.subject.mu.Lock()
-	defer r.subject.mu.Unlock()
-	names, err := r.subject.storedKinds()
 	for _, name := range names {
 		if kind, _ := schema.ParseKindArg(name); kind != nil {
 			kinds = append(kinds, *kind)
@@ -66,9 +71,24 @@ func (r *Run) recordKindsInUse(ctx context.Context, left []*child) error {
 	})
 }
 
+func (r *reconciler) rememberKinds(group key, change func(recorded []string) []string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	kinds := slices.Compact(slices.Sorted(slices.Values(change(slices.Clone(r.groupKinds[group])))))
+	if len(kinds) == 0 {
+		delete(r.groupKinds, group)
+		return
+	}
+	r.groupKinds[group] = kinds
+}
+
 func (r *Run) recordKinds(ctx context.Context, change func(recorded []string) []string) error {
 	s := r.subject
-	if s == nil || !slices.ContainsFunc(s.children, func(h *decl.Handle) bool { return h.AnyKind }) {
+	if !slices.ContainsFunc(r.reconciler.children, func(h *decl.Handle) bool { return h.AnyKind }) {
+		return nil
+	}
+	if s == nil {
+		r.reconciler.rememberKinds(r.key, change)
 		return nil
 	}
 	s.mu.Lock()

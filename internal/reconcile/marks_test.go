@@ -31,7 +31,8 @@ func TestAMarkWithFieldsAndAWitnessAreWrittenAsStored(t *testing.T) {
 		"spec": {"containers": [{"name": "app", "args": ["serve"], "ports": [{"containerPort": 80}]}]}
 	}`).record()
 	written := mark{seal: sealOf(run.ownerID(), key{Namespace: "shop", Name: "child"}), content: "00", owner: owner, fields: record.encode()}
-	stored := fixture.Same(t, "mark-v1-fields.json", map[string]string{"mark": written.String(), "witness": run.witnessRef(run.ownerID()).Name})
+	witness := run.witnessRef(run.ownerID()).Name
+	stored := fixture.Same(t, "mark-v1-fields.json", map[string]string{"mark": written.String(), "witness": witness})
 
 	read := parseMark(stored["mark"])
 	fields, containers := decodeRecord(read.fields), fieldPath("").member("spec").member("containers")
@@ -71,7 +72,8 @@ func FuzzWhatIsSalvagedDecodes(f *testing.F) {
 		if !json.Valid([]byte(spec)) || len(spec) > 4096 {
 			return
 		}
-		kept, _ := salvage([]byte(`{"apiVersion":"v1","kind":"Pod","metadata":{"name":"p"},"spec":`+spec+`}`), func() codec.Object { return &corev1.Pod{} })
+		raw := []byte(`{"apiVersion":"v1","kind":"Pod","metadata":{"name":"p"},"spec":` + spec + `}`)
+		kept, _ := salvage(raw, func() codec.Object { return &corev1.Pod{} })
 		var pod corev1.Pod
 		if err := codec.Decode(kept, &pod, codec.Options{}); err != nil || pod.Name != "p" {
 			t.Errorf("got %s: %v", kept, err)

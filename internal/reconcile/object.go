@@ -142,7 +142,8 @@ func (r *reconciler) conclude(ctx context.Context, run *Run, edited codec.Object
 		}
 		return err
 	}
-	if err := write(edited); edited != nil && (apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsRequestEntityTooLargeError(err)) {
+	err := write(edited)
+	if edited != nil && (apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsRequestEntityTooLargeError(err)) {
 		_ = write(nil) // the conditions can still say that the edits were refused
 	}
 	now := reportOf(res.err, run.hide)

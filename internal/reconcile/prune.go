@@ -193,12 +193,33 @@ func (c *child) delete(ctx context.Context, judged *storedChild) error {
 	if err := c.confirmOwner(ctx); err != nil {
 		return err
 	}
+	if decl.HoldsData(c.ref.Resource) {
+		if err := c.confirmUnchanged(ctx); err != nil {
+			return err
+		}
+	}
 	if err := c.reconciler.client.DeleteVersion(ctx, c.ref, &judged.meta); err != nil {
 		return err
 	}
 	c.reconciler.metrics.wrote("prune")
 	if len(judged.meta.Finalizers) == 0 { // Otherwise it stays for now, and the run is to hear when it goes.
 		c.wrote(c.source, c.key, "")
+	}
+	return nil
+}
+
+// confirmUnchanged returns errOutdated if someone has changed the owner since the run began. They may
+// have asked for the child again, and the next run can make any child again but one that holds data.
+func (r *Run) confirmUnchanged(ctx context.Context) error {
+	if r.subject == nil {
+		return nil
+	}
+	owner, err := r.liveOwner(ctx)
+	if err != nil {
+		return err
+	}
+	if owner == nil || owner.ResourceVersion() != r.subject.settledVersion() {
+		return errOutdated
 	}
 	return nil
 }

@@ -46,6 +46,8 @@ type reconciler struct {
 	orphaning map[key]*informer.Item
 	// witnessed holds the owners whose witness is in place.
 	witnessed map[key]types.UID
+	// groupKinds holds the run-time kinds of each group's children.
+	groupKinds map[key][]string
 }
 
 func newReconciler(t *term) *reconciler {
@@ -54,7 +56,7 @@ func newReconciler(t *term) *reconciler {
 		term: t, pacer: p, tracker: newTracker(t, p), manager: managerName(cmp.Or(t.FieldManager, t.env.App+"/"+t.ID)),
 		events: correlatorOf(t.env), settled: map[key]string{}, polls: map[key]int{},
 		identities: t.Identities(), children: t.Children(), needsWitness: t.NeedsWitness(),
-		orphaning: map[key]*informer.Item{}, witnessed: map[key]types.UID{},
+		orphaning: map[key]*informer.Item{}, witnessed: map[key]types.UID{}, groupKinds: map[key][]string{},
 	}
 	r.managers = []string{r.manager}
 	for _, former := range t.Formerly {

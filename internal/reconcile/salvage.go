@@ -24,7 +24,8 @@ func salvage(raw []byte, blank func() codec.Object) (kept []byte, dropped []stri
 	}
 	// A type with its own decoding can refuse its parts one by one. The metadata is always right.
 	top, _ := objectOf(raw)
-	return encode(object{"apiVersion": top["apiVersion"], "kind": top["kind"], "metadata": top["metadata"]}), []string{"all but its metadata"}
+	bare := object{"apiVersion": top["apiVersion"], "kind": top["kind"], "metadata": top["metadata"]}
+	return encode(bare), []string{"all but its metadata"}
 }
 
 // keep returns what fits of a value, or nil. alone builds an object that holds nothing but a value at this path.
