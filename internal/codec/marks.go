@@ -17,55 +17,51 @@ type Mark struct {
 	address *byte
 }
 
-// AppendMarks appends the marks of v. Those of one member are adjacent.
-func (v Value) AppendMarks(dst []Mark) []Mark {
-	v = v.Target()
-	if v.Form() != Struct {
-		return v.appendMarks(dst, Mark{}, 0)
-	}
-	if v.DecodesItself() {
-		return dst
-	}
-	for i := range v.plan.fields {
-		f := &v.plan.fields[i]
-		if q := f.in(v.p); q != nil {
-			dst = Value{f.plan, q}.appendMarks(dst, Mark{Member: f.name}, 1)
-		}
-	}
-	return dst
+// AppendMarks appends the marks of v, the nested ones only if asked. Those of one member are adjacent.
+func (v Value) AppendMarks(dst []Mark, nested bool) []Mark {
+	w := markWalk{marks: dst, nested: nested}
+	w.value(v, Mark{}, 0)
+	return w.marks
 }
 
-func (v Value) appendMarks(dst []Mark, mark Mark, depth int) []Mark {
+type markWalk struct {
+	marks  []Mark
+	nested bool
+}
+
+func (w *markWalk) value(v Value, mark Mark, depth int) {
 	v = v.Target()
 	// The strings of a type that decodes itself may be constants, which any new value could have too.
 	if v.plan == nil || depth > MaxDepth || v.DecodesItself() {
-		return dst
+		return
 	}
-	switch v.plan.write {
-	case opString:
+	switch form := v.Form(); {
+	case v.plan.write == opString:
 		mark.address = addressOf(v.p)
 		if mark.address != nil {
-			dst = append(dst, mark)
+			w.marks = append(w.marks, mark)
 		}
-	case opStruct:
+	case form == Struct:
 		for i := range v.plan.fields {
 			f := &v.plan.fields[i]
+			if depth == 0 {
+				mark.Member = f.name
+			}
 			if q := f.in(v.p); q != nil {
-				dst = Value{f.plan, q}.appendMarks(dst, mark, depth+1)
+				w.value(Value{f.plan, q}, mark, depth+1)
 			}
 		}
-	case opSlice, opArray:
+	case form == List && w.nested:
 		mark.Nested = true
 		for n := range v.Len() {
-			dst = v.Index(n).appendMarks(dst, mark, depth+1)
+			w.value(v.Index(n), mark, depth+1)
 		}
-	case opMap:
+	case form == Map && w.nested:
 		mark.Nested = true
-		for _, elem := range v.plan.at(v.p).Seq2() {
-			dst = Value{v.plan.elem, v.plan.elem.hold(elem)}.appendMarks(dst, mark, depth+1)
+		for members := v.plan.at(v.p).MapRange(); members.Next(); {
+			w.value(Value{v.plan.elem, v.plan.elem.hold(members.Value())}, mark, depth+1)
 		}
 	}
-	return dst
 }
 
 // addressOf returns the address of the bytes of the string at p. It is nil for an empty string with no mark.
@@ -76,33 +72,35 @@ func (v Value) DecodesItself() bool {
 	return v.plan != nil && (v.plan.read == opJSONMethod || v.plan.read == opTextMethod)
 }
 
-// StayedInPlace reports whether each struct in a short List still has a mark of the element of before at
-// its index, and none of another. It allocates nothing, and false means only that the answer takes more work.
+// StayedInPlace reports whether each struct of the List before is plainly still at its index in after, which
+// may have more at its end. It allocates nothing, and false means only that the answer takes more work.
 func StayedInPlace(before, after Value) bool {
-	const shortList = 16
 	length := before.Len()
-	if length != after.Len() || length > shortList {
+	if length > after.Len() {
 		return false
 	}
 	markAt := func(list Value, n int, offset uintptr) *byte { return addressOf(unsafe.Add(list.Index(n).p, offset)) }
+	budget := 256 // of comparisons with other elements
 	for n := range length {
-		kept := false
+		kept := 0
 		for _, offset := range before.plan.elem.texts {
 			mark := markAt(after, n, offset)
 			if mark == nil {
 				continue
 			}
 			if mark == markAt(before, n, offset) {
-				kept = true
+				kept++
 				continue
 			}
+			budget -= length
 			for other := range length {
-				if mark == markAt(before, other, offset) {
+				if budget < 0 || mark == markAt(before, other, offset) {
 					return false
 				}
 			}
 		}
-		if !kept {
+		// If the list grew, this could be a new element that borrowed a field.
+		if kept == 0 || length < after.Len() && 2*kept <= len(before.plan.elem.texts) {
 			return false
 		}
 	}

@@ -3,6 +3,7 @@ package codec
 import (
 	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/pintle-dev/pintle/internal/codec/scan"
 )
@@ -15,54 +16,68 @@ type Part struct {
 	Value Value
 }
 
-// AppendParts appends the parts of a Target that are structs, or may hold some. Each is a Target too.
-func (v Value) AppendParts(dst []Part) []Part {
-	add := func(name string, index int, part Value) {
-		part = part.Target()
-		if part.plan != nil && part.plan.mayHoldStructs() {
-			dst = append(dst, Part{name, index, part})
-		}
-	}
+// AppendParts appends the parts of a Target that are structs of one type, or may hold some. A nil type stands
+// for any struct. Each part is a Target too.
+func (v Value) AppendParts(dst []Part, of reflect.Type) []Part {
 	switch form := v.Form(); {
 	case form == Struct:
 		for i := range v.plan.fields {
 			f := &v.plan.fields[i]
-			if !f.plan.mayHoldStructs() {
-				continue
-			}
-			if q := f.written(v.p); q != nil {
-				add(f.name, -1, Value{f.plan, q})
+			if q := f.in(v.p); q != nil && !(Value{f.plan, q}).Target().Absent() && f.plan.mayHold(of) && f.written(v.p) != nil {
+				dst = appendPart(dst, Part{f.name, -1, Value{f.plan, q}})
 			}
 		}
-	case form == List && v.plan.mayHoldStructs():
+	case form == List && v.plan.elem.mayHold(of):
 		for n := range v.Len() {
-			add("", n, v.Index(n))
+			dst = appendPart(dst, Part{"", n, v.Index(n)})
 		}
-	case form == Map && v.plan.mayHoldStructs():
-		names := make([]string, 0, v.plan.at(v.p).Len())
-		for key := range v.plan.at(v.p).Seq() {
-			names = append(names, key.String())
-		}
-		slices.Sort(names)
-		for _, name := range names {
-			add(name, -1, v.Member(name))
+	case form == Map && v.plan.elem.mayHold(of):
+		keys := v.plan.at(v.p).MapKeys()
+		slices.SortFunc(keys, func(a, b reflect.Value) int { return strings.Compare(a.String(), b.String()) })
+		for _, key := range keys {
+			dst = appendPart(dst, Part{key.String(), -1, v.Member(key.String())})
 		}
 	}
 	return dst
 }
 
-func (t *plan) mayHoldStructs() bool {
+func appendPart(dst []Part, part Part) []Part {
+	part.Value = part.Value.Target()
+	if form := part.Value.Form(); form == Scalar || form == Opaque {
+		return dst
+	}
+	return append(dst, part)
+}
+
+// mayHold reports whether a value of t can be or contain a struct of a type, or any struct if that is nil.
+func (t *plan) mayHold(of reflect.Type) bool {
+	structs := t.structs.Load()
+	if structs == nil {
+		structs = &map[reflect.Type]bool{}
+		t.collectStructs(*structs, map[*plan]bool{})
+		t.structs.Store(structs)
+	}
+	return len(*structs) > 0 && (of == nil || (*structs)[of] || (*structs)[anyType])
+}
+
+var anyType = reflect.TypeFor[any]()
+
+func (t *plan) collectStructs(structs map[reflect.Type]bool, seen map[*plan]bool) {
+	if seen[t] {
+		return
+	}
+	seen[t] = true
 	switch t.write {
 	case opInterface:
-		return true
+		structs[anyType] = true
 	case opPointer, opSlice, opArray, opMap:
-		t = t.elem
+		t.elem.collectStructs(structs, seen)
+	case opStruct:
+		structs[t.typ] = true
+		for i := range t.fields {
+			t.fields[i].plan.collectStructs(structs, seen)
+		}
 	}
-	switch t.write {
-	case opStruct, opPointer, opSlice, opArray, opMap:
-		return true
-	}
-	return false
 }
 
 // Type returns v's Go type, or nil if v is absent.

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"reflect"
 	"sync"
+	"sync/atomic"
 	"time"
 	"unsafe"
 
@@ -72,6 +73,8 @@ type plan struct {
 	typ         reflect.Type
 	key         *plan
 	parts       []part // the struct's fields that share memory, exported or not
+	// structs caches the struct types that a value can contain. It has anyType for those in an interface.
+	structs atomic.Pointer[map[reflect.Type]bool]
 }
 
 type part struct {

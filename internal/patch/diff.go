@@ -104,8 +104,7 @@ type differ struct {
 	patch Patch
 	path  []byte
 	depth int
-	// originals and results list the structs of before and of after. Each is nil until a new value needs it.
-	originals, results *inventory
+	inventories
 	// changes and raws are stacks, with a frame for each object or list on the path.
 	changes []codec.Change
 	raws    [][]byte
@@ -120,7 +119,7 @@ func run(j job) (Patch, error) {
 		return nil, err
 	}
 	p := d.patch
-	d.job, d.patch, d.originals, d.results = job{}, nil, nil, nil
+	d.job, d.patch, d.inventories = job{}, nil, inventories{}
 	differs.Put(d)
 	return p, nil
 }

@@ -38,7 +38,7 @@ func (d *differ) match(raws [][]byte, before, after codec.Value, list listkey.Li
 	builtIn := listkey.IsKubernetes(elementType(before))
 	m.list.Custom = !builtIn
 	if builtIn && codec.StayedInPlace(before, after) {
-		for n := range m.origins {
+		for n := range before.Len() {
 			m.origins[n] = n
 		}
 		return m.origins, nil

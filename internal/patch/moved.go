@@ -10,63 +10,70 @@ import (
 	"github.com/pintle-dev/pintle/internal/listkey"
 )
 
-// An inventory lists the structs of a whole object, to find where one was copied or moved from.
+// An inventory lists the structs of one type in a whole object, to find where one was copied or moved from.
 type inventory struct {
 	// root is nil for the edited object, which has no JSON.
-	root   *node
-	parts  []codec.Part // level by level
-	parent []int        // by index in parts
-	byType map[reflect.Type]*kindred
-}
-
-// kindred indexes the structs of one type by their places in an inventory's parts.
-type kindred struct {
+	root *node
+	// parts holds the structs and what contains them, level by level. The other fields use its indices.
+	parts  []codec.Part
+	parent []int
 	byMark owners
 	// unmarked holds, by their JSON, the originals that have unknown fields and no text.
 	unmarked map[string]int
 }
 
 // newInventory covers one member of the object, or all if only is empty.
-func newInventory(root *node, object codec.Value, only string) *inventory {
-	const usualParts = 128
-	o := &inventory{
-		root: root, byType: map[reflect.Type]*kindred{},
-		parts:  append(make([]codec.Part, 0, usualParts), codec.Part{Value: object.Target()}),
-		parent: make([]int, 1, usualParts),
-	}
+func newInventory(root *node, object codec.Value, only string, t reflect.Type) *inventory {
+	o := &inventory{root: root, parts: []codec.Part{{Value: object.Target()}}, parent: []int{0}, byMark: owners{}}
+	var structs []int
 	for k := 0; k < len(o.parts); k++ {
 		if k > 0 && o.parent[k] == 0 && only != "" && o.parts[k].Name != only {
 			continue
 		}
-		o.parts = o.parts[k].Value.AppendParts(o.parts)
+		// A struct in a field of its own keeps its unknown fields in that field, so it is nobody's source.
+		if o.parts[k].Value.Type() == t && (root == nil || o.parts[o.parent[k]].Value.Form() != codec.Struct) {
+			structs = append(structs, k)
+		}
+		o.parts = o.parts[k].Value.AppendParts(o.parts, t)
 		for len(o.parent) < len(o.parts) {
 			o.parent = append(o.parent, k)
+		}
+	}
+	builtIn := listkey.IsKubernetes(t)
+	var marks []codec.Mark
+	for _, k := range structs {
+		value := o.parts[k].Value
+		// As in its own list, a built-in struct goes by nested marks only if it has no others.
+		marks = value.AppendMarks(marks[:0], !builtIn)
+		if builtIn && len(marks) == 0 {
+			marks = value.AppendMarks(marks, true)
+		}
+		o.byMark.add(marks, k)
+		if root != nil && len(marks) == 0 && !builtIn && len(o.source(k).unknowns) > 0 {
+			data, _ := value.AppendJSON(nil) // It was decoded from JSON.
+			if o.unmarked == nil {
+				o.unmarked = map[string]int{}
+			}
+			o.unmarked[string(data)] = k
 		}
 	}
 	return o
 }
 
-func (o *inventory) ofType(t reflect.Type) *kindred {
-	if known := o.byType[t]; known != nil {
-		return known
+// inventories holds those that one comparison has needed, by type.
+type inventories struct {
+	root               *node
+	originals, results map[reflect.Type]*inventory
+}
+
+func (d *differ) originalsOf(t reflect.Type) *inventory {
+	if d.root == nil {
+		d.inventories = inventories{&node{raw: d.raw}, map[reflect.Type]*inventory{}, map[reflect.Type]*inventory{}}
 	}
-	found := &kindred{byMark: owners{}, unmarked: map[string]int{}}
-	isOriginal := o.root != nil
-	var marks []codec.Mark
-	for k, part := range o.parts {
-		// A struct in a field of its own keeps its unknown fields in that field, so it is nobody's source.
-		if part.Value.Type() != t || isOriginal && o.parts[o.parent[k]].Value.Form() == codec.Struct {
-			continue
-		}
-		marks = part.Value.AppendMarks(marks[:0])
-		found.byMark.add(marks, k)
-		if isOriginal && len(marks) == 0 && !listkey.IsKubernetes(t) && len(o.source(k).unknowns) > 0 {
-			data, _ := part.Value.AppendJSON(nil) // It was decoded from JSON.
-			found.unmarked[string(data)] = k
-		}
+	if d.originals[t] == nil {
+		d.originals[t] = newInventory(d.root, d.before, d.only, t)
 	}
-	o.byType[t] = found
-	return found
+	return d.originals[t]
 }
 
 // nodeAt returns a part's JSON, or nil if a type's own decoding has put it elsewhere.
@@ -109,24 +116,21 @@ func (d *differ) sourceOf(v codec.Value) source {
 	if d.complete || v.Form() != codec.Struct {
 		return source{}
 	}
-	marks, builtIn := v.AppendMarks(nil), listkey.IsKubernetes(v.Type())
+	marks, builtIn := v.AppendMarks(nil, true), listkey.IsKubernetes(v.Type())
 	if len(marks) == 0 && builtIn {
 		return source{}
 	}
-	if d.originals == nil {
-		d.originals = newInventory(&node{raw: d.raw}, d.before, d.only)
-	}
-	kin := d.originals.ofType(v.Type())
-	if len(marks) == 0 && len(kin.unmarked) > 0 {
+	originals := d.originalsOf(v.Type())
+	if len(marks) == 0 && len(originals.unmarked) > 0 {
 		data, _ := v.AppendJSON(nil) // Emitting the struct reports the error, with its path.
-		if k, found := kin.unmarked[string(data)]; found {
-			return d.originals.source(k)
+		if k, found := originals.unmarked[string(data)]; found {
+			return originals.source(k)
 		}
 	}
 
-	claims := kin.claimsOf(marks)
+	claims := originals.claimsOf(marks)
 	for _, c := range claims {
-		s := d.originals.source(c.i)
+		s := originals.source(c.i)
 		if len(s.unknowns) == 0 {
 			continue
 		}
@@ -144,11 +148,11 @@ func (d *differ) sourceOf(v codec.Value) source {
 }
 
 // claimsOf returns the claims that one struct's marks make. Nested marks count only if there are no others.
-func (k *kindred) claimsOf(marks []codec.Mark) []claim {
+func (o *inventory) claimsOf(marks []codec.Mark) []claim {
 	var claims []claim
 	positions := map[int]int{}
 	for _, mark := range marks {
-		i := k.byMark.of(mark)
+		i := o.byMark.of(mark)
 		if i == unmatched {
 			continue
 		}
@@ -168,17 +172,18 @@ func (k *kindred) claimsOf(marks []codec.Mark) []claim {
 // livesOnInOne reports whether a single struct of the edited object has all that is left of an original's own marks.
 // Then the original was moved, not copied.
 func (d *differ) livesOnInOne(original codec.Value) bool {
-	if d.results == nil {
+	t := original.Type()
+	if d.results[t] == nil {
 		// A value with a cycle has no encoding, and its inventory would have no end.
 		if _, err := d.after.AppendJSON(nil); err != nil {
 			return false
 		}
-		d.results = newInventory(nil, d.after, d.only)
+		d.results[t] = newInventory(nil, d.after, d.only, t)
 	}
-	holders, sole := d.results.ofType(original.Type()).byMark, unmatched
-	for _, mark := range original.AppendMarks(nil) {
+	holders, sole := d.results[t].byMark, unmatched
+	for _, mark := range original.AppendMarks(nil, false) {
 		holder, held := holders[mark]
-		if mark.Nested || !held {
+		if !held {
 			continue
 		}
 		if holder == unmatched || sole != unmatched && holder != sole {
@@ -191,7 +196,7 @@ func (d *differ) livesOnInOne(original codec.Value) bool {
 
 func ownMembers(v codec.Value) int {
 	var all claim
-	for _, mark := range v.AppendMarks(nil) {
+	for _, mark := range v.AppendMarks(nil, false) {
 		all.count(mark, false)
 	}
 	return all.own
@@ -216,11 +221,11 @@ func (d *differ) restoreMoved(v codec.Value) error {
 }
 
 func (d *differ) restoreMovedParts(v codec.Value) error {
-	if d.complete {
+	if d.complete || v.Form() == codec.Scalar {
 		return nil
 	}
 	parent := len(d.path)
-	for _, part := range v.AppendParts(nil) {
+	for _, part := range v.AppendParts(nil, nil) {
 		if part.Index >= 0 {
 			d.enterElement(part.Index)
 		} else {

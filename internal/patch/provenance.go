@@ -39,11 +39,11 @@ func (o owners) of(mark codec.Mark) int {
 }
 
 // claims returns the claims of all edited elements, in their order.
-func (m *matcher) claims() []claim {
+func (m *matcher) claims(nested bool) []claim {
 	var marks []codec.Mark
 	originals := owners{}
 	for i := range m.taken {
-		marks = m.before.Index(i).AppendMarks(marks[:0])
+		marks = m.before.Index(i).AppendMarks(marks[:0], nested)
 		originals.add(marks, i)
 	}
 	if len(originals) == 0 {
@@ -53,7 +53,7 @@ func (m *matcher) claims() []claim {
 	holders := make(owners, len(originals))
 	starts := make([]int, len(m.origins)+1)
 	for n := range m.origins {
-		marks = m.after.Index(n).AppendMarks(marks)
+		marks = m.after.Index(n).AppendMarks(marks, nested)
 		holders.add(marks[starts[n]:], n)
 		starts[n+1] = len(marks)
 	}
@@ -101,7 +101,7 @@ func (m *matcher) byMostMarks() {
 	for i := range hasOwnText {
 		hasOwnText[i] = ownMembers(m.before.Index(i)) > 0
 	}
-	claims := slices.DeleteFunc(m.claims(), func(c claim) bool { return c.own == 0 && hasOwnText[c.i] })
+	claims := slices.DeleteFunc(m.claims(slices.Contains(hasOwnText, false)), func(c claim) bool { return c.own == 0 && hasOwnText[c.i] })
 	keyed := map[claim]int{}
 	byOriginal, byElement := make([]int, len(m.taken)), make([]int, len(m.origins))
 	for _, c := range claims {
@@ -126,7 +126,7 @@ func (m *matcher) byMostMarks() {
 
 // byUndisputedMarks pairs the elements whose marks allow one reading, and returns the originals that are in dispute.
 func (m *matcher) byUndisputedMarks() (disputed []int) {
-	claims := m.claims()
+	claims := m.claims(true)
 	if len(m.list.Declared) > 0 {
 		namesakes := m.uniqueLabels(m.identity)
 		for _, c := range claims {
