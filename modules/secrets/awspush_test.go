@@ -64,19 +64,24 @@ func managerPushes(t *testing.T, p provider.Provider) {
 	if got := gjson.Get(call("GetSecretValue", ""), "SecretString").Str; got != `{"z": 1.50,"db":{"pass":"a&b"},"a":"1"}` {
 		t.Errorf("it holds %s", got)
 	}
-	if got := gjson.Get(call("DescribeSecret", ""), "[KmsKeyId,Description]").Raw; got != `["alias/mine","secret 'managed-by:external-secrets'"]` {
-		t.Errorf("it is described as %s", got)
+	described := gjson.Get(call("DescribeSecret", ""), "[KmsKeyId,Description]").Raw
+	if described != `["alias/mine","secret 'managed-by:external-secrets'"]` {
+		t.Errorf("it is described as %s", described)
 	}
-	if err := writer.Write(t.Context(), provider.Item{Key: "pushes", Property: "new", Value: []byte("1"), KeepExisting: true}); !errors.Is(err, provider.ErrExists) {
+	err := writer.Write(t.Context(), provider.Item{Key: "pushes", Property: "new", Value: []byte("1"), KeepExisting: true})
+	if !errors.Is(err, provider.ErrExists) {
 		t.Errorf("under IfNotExists: got %v", err)
 	}
 
 	call("ReplicateSecretToRegions", `,"AddReplicaRegions":[{"Region":"eu-west-2"}]`)
 	must(t, writer.Remove(t.Context(), provider.Item{Key: "pushes"}))
-	if about := gjson.Parse(call("DescribeSecret", "")); !about.Get("DeletedDate").Exists() || len(about.Get("ReplicationStatus").Array()) > 0 {
+	about := gjson.Parse(call("DescribeSecret", ""))
+	if !about.Get("DeletedDate").Exists() || len(about.Get("ReplicationStatus").Array()) > 0 {
 		t.Errorf("after its removal it is %s", about.Raw)
 	}
-	for want, ref := range map[string]provider.Ref{"scheduled for deletion": {Key: "pushes"}, "has no metadata": {Key: "absent", Metadata: true}} {
+	for want, ref := range map[string]provider.Ref{
+		"scheduled for deletion": {Key: "pushes"}, "has no metadata": {Key: "absent", Metadata: true},
+	} {
 		if _, err := client.Read(t.Context(), ref); errors.Is(err, provider.ErrNotFound) || !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("%+v: got %v", ref, err)
 		}

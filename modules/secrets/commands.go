@@ -151,7 +151,8 @@ func forceSync(cmd *cobra.Command, cluster dynamic.Interface, o *api.Object) err
 	}})
 	if err == nil {
 		resource := o.GroupVersionKind().GroupVersion().WithResource(api.ResourceOf("ExternalSecret").Resource)
-		_, err = cluster.Resource(resource).Namespace(o.Namespace).Patch(cmd.Context(), o.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+		externals := cluster.Resource(resource).Namespace(o.Namespace)
+		_, err = externals.Patch(cmd.Context(), o.Name, types.MergePatchType, patch, metav1.PatchOptions{})
 	}
 	return err
 }

@@ -80,7 +80,7 @@ func aDeadTokenShowsOnItsStore(l *lab) {
 	for name, life := range map[string]string{"expiring": "8s", "revoked": "1h"} {
 		tokens[name] = gjson.GetBytes(vaultPost(l, "auth/token/create", `{"ttl":"`+life+`"}`), "auth.client_token").Str
 		l.apply("Secret", name, "stringData: {v: %s}", tokens[name])
-		l.apply("SecretStore", name, "spec: {provider: {vault: {server: %q, path: secret, auth: {tokenSecretRef: {name: %s, key: v}}}}}", vaultURL(l), name)
+		l.tokenStore(name, name, "path: secret")
 	}
 	l.says("SecretStore", "revoked", "True Valid")
 	vaultPost(l, "auth/token/revoke", `{"token":"`+tokens["revoked"]+`"}`)

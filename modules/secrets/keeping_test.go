@@ -96,7 +96,8 @@ func sourcesNeverDestroyRemoteValues(l *lab) {
 	l.inVault("selected", `{"v":"one"}`)
 	l.inVault("b", `{"v":"2"}`)
 
-	l.patch("PushSecret", "bulk", "spec: {dataTo: [{storeRef: {name: store}, match: {regexp: a}, rewrite: [{regexp: {source: ^, target: "+l.ns+"/}}]}]}")
+	l.patch("PushSecret", "bulk",
+		"spec: {dataTo: [{storeRef: {name: store}, match: {regexp: a}, rewrite: [{regexp: {source: ^, target: "+l.ns+"/}}]}]}")
 	l.inVault("b", "")
 	l.inVault("a", `{"v":"1"}`)
 	for _, name := range all {
@@ -107,12 +108,22 @@ func sourcesNeverDestroyRemoteValues(l *lab) {
 	}
 }
 
+// aPushThatNeverWorkedCanBeDeleted has the status that External Secrets Operator leaves after a failure.
+func aPushThatNeverWorkedCanBeDeleted(l *lab) {
+	l.fakeStore()
+	l.apply("PushSecret", "failed", "%s", pushOf("k", "store", "name: absent", ""))
+	l.says("PushSecret", "failed", "False")
+	l.patch("PushSecret", "failed", "status: {syncedPushSecrets: {SecretStore/store: {}}}", "status")
+	l.remove("PushSecret", "failed")
+	l.gone("PushSecret", "failed")
+}
+
 func movesKeepTheValue(l *lab) {
 	l.vaultStore()
 	vaultPost(l, "sys/mounts/"+l.ns, `{"type":"kv","options":{"version":"2"}}`)
 	l.apply("Secret", "root", "stringData: {v: root}")
 	for name, mount := range map[string]string{"alias": "secret", "elsewhere": l.ns} {
-		l.apply("SecretStore", name, "spec: {provider: {vault: {server: %q, path: %s, auth: {tokenSecretRef: {name: root, key: v}}}}}", vaultURL(l), mount)
+		l.tokenStore(name, "root", "path: "+mount)
 	}
 	l.apply("Secret", "source", "stringData: {v: one}")
 	l.apply("PushSecret", "old", "%s", pushOf("moved", "store", "name: source", ""))
@@ -151,15 +162,12 @@ func aWrongStoreDeletesNothing(l *lab) {
 	vaultPost(l, "sys/mounts/"+l.ns, `{"type":"kv","options":{"version":"1"}}`)
 	vaultPost(l, l.ns+"/k", `{"v":"1"}`)
 	l.apply("Secret", "auth", "stringData: {v: root}")
-	store := func(version string) {
-		l.apply("SecretStore", "store", "spec: {provider: {vault: {server: %q, path: $NS, version: %s, auth: {tokenSecretRef: %s}}}}", vaultURL(l), version, authRef)
-	}
-	store("v1")
+	l.tokenStore("store", "auth", "path: $NS, version: v1")
 	l.external("app", "target: {deletionPolicy: Delete}, dataFrom: [{extract: {key: k}}]")
 	l.external("found", "dataFrom: [{extract: {key: k}}, {find: {path: tree, name: {regexp: .}}}]")
 	l.holds("app", "v", "1")
 	l.says("ExternalSecret", "found", `listing the folder "tree/": the secret does not exist`)
-	store("v2")
+	l.tokenStore("store", "auth", "path: $NS, version: v2")
 	l.says("ExternalSecret", "app", "is not KV 2")
 	l.holds("app", "v", "1")
 }
@@ -179,9 +187,17 @@ func onlyRefreshesFollowInputs(l *lab) {
 	l.apply("SecretStore", "theirs", "spec: {controller: other, provider: {fake: {data: []}}}")
 	l.fakeStore("db", `{"a":"2"}`)
 	l.holds("periodic", "a", "2")
-	l.apply("ExternalSecret", "theirs", "spec: {secretStoreRef: {name: theirs}, dataFrom: [{sourceRef: {generatorRef: {kind: UUID, name: id}}}]}")
+	l.apply("ExternalSecret", "theirs",
+		"spec: {secretStoreRef: {name: theirs}, dataFrom: [{sourceRef: {generatorRef: {kind: UUID, name: id}}}]}")
 	l.settle("settled")
 	l.holds("onchange", "a", "1")
 	l.holds("denied", "a", "1")
 	l.gone("Secret", "theirs")
+}
+
+// tokenStore applies a SecretStore for Vault, whose token is the key v of a Secret.
+func (l *lab) tokenStore(name, token, fields string) {
+	l.Helper()
+	const spec = "spec: {provider: {vault: {server: %q, %s, auth: {tokenSecretRef: {name: %s, key: v}}}}}"
+	l.apply("SecretStore", name, spec, vaultURL(l), strings.ReplaceAll(fields, "$NS", l.ns), token)
 }

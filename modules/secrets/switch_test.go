@@ -197,20 +197,24 @@ func TestAClusterWithOnlyV1beta1IsServed(t *testing.T) {
 	l.fakeStore("db", `{"a":"1"}`)
 	l.apply("Password", "pw", "spec: {}")
 	l.apply("ExternalSecret", "old", "spec: {target: {creationPolicy: CreateOrMerge}, %s}", fromPassword)
-	l.patch("ExternalSecret", "old", fmt.Sprintf("status: {refreshTime: %q, syncedResourceVersion: %s, conditions: [{type: Ready, status: 'True'}]}",
+	l.patch("ExternalSecret", "old", fmt.Sprintf(
+		"status: {refreshTime: %q, syncedResourceVersion: %s, conditions: [{type: Ready, status: 'True'}]}",
 		time.Now().UTC().Format(time.RFC3339), version), "status")
-	before := l.apply("Secret", "old", "metadata: {labels: {%s: 'true'}, annotations: {%s: %s}}, stringData: {a: '1'}", api.ManagedLabel, api.DataHash, dataHash)
+	before := l.apply("Secret", "old", "metadata: {labels: {%s: 'true'}, annotations: {%s: %s}}, stringData: {a: '1'}",
+		api.ManagedLabel, api.DataHash, dataHash)
 	l.external("new", extractDB)
 	l.apply("ClusterExternalSecret", "fanned", "spec: {namespaces: [$NS], externalSecretSpec: {secretStoreRef: {name: store}, %s}}", extractDB)
 	findings, err := planned(t, "--kubeconfig", local.Kubeconfig)
-	if old, fresh := findings["ExternalSecret "+l.ns+"/old"], findings["ExternalSecret "+l.ns+"/new"]; old.Verdict != plan.Unchanged || fresh.Verdict != plan.Sync || err != nil {
+	old, fresh := findings["ExternalSecret "+l.ns+"/old"], findings["ExternalSecret "+l.ns+"/new"]
+	if old.Verdict != plan.Unchanged || fresh.Verdict != plan.Sync || err != nil {
 		t.Errorf("got the plan %v, %v", findings, err)
 	}
 
 	l.app = start(t, l.config)
 	l.holds("fanned", "a", "1")
 	s, o := l.holds("new", "a", "1"), l.says("ExternalSecret", "new", "True")
-	if s.Annotations[api.DataHash] != dataHash || o.Status.SyncedResourceVersion != version || s.OwnerReferences[0].APIVersion != o.APIVersion {
+	if s.Annotations[api.DataHash] != dataHash || o.Status.SyncedResourceVersion != version ||
+		s.OwnerReferences[0].APIVersion != o.APIVersion {
 		t.Errorf("got %+v and %+v", s.ObjectMeta, o.Status)
 	}
 	l.measures("externalsecret_status_condition", "name=old", "status=True")

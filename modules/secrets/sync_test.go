@@ -37,6 +37,7 @@ func TestOnACluster(t *testing.T) {
 			"push to a cluster":                         pushToACluster,
 			"immutable keeps what is there":             immutableKeepsWhatIsThere,
 			"sources never destroy remote values":       sourcesNeverDestroyRemoteValues,
+			"a push that never worked can be deleted":   aPushThatNeverWorkedCanBeDeleted,
 			"a move keeps the value":                    movesKeepTheValue,
 			"a wrong store deletes nothing":             aWrongStoreDeletesNothing,
 			"only refreshes follow inputs":              onlyRefreshesFollowInputs,

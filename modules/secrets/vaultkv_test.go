@@ -21,7 +21,8 @@ import (
 )
 
 func vaultAt(t *testing.T, server, mount string) provider.Client {
-	return open(t, vault.New(vault.Options{}), credentials("root"), `{"server":%q,"path":%q,"auth":{"tokenSecretRef":%s}}`, server, mount, authRef)
+	const config = `{"server":%q,"path":%q,"auth":{"tokenSecretRef":%s}}`
+	return open(t, vault.New(vault.Options{}), credentials("root"), config, server, mount, authRef)
 }
 
 // fieldInVault returns one field of what Vault has at a path, or "".
@@ -51,7 +52,9 @@ func TestVaultNamesWhatItFindsAsESODoes(t *testing.T) {
 
 func TestVaultReadsUnderTheStoresPathAsItIsWritten(t *testing.T) {
 	t.Parallel()
-	for key, value := range map[string]string{"data/under": "deep", "under": "shallow", "only-shallow": "shallow", "secret/under": "prefixed"} {
+	for key, value := range map[string]string{
+		"data/under": "deep", "under": "shallow", "only-shallow": "shallow", "secret/under": "prefixed",
+	} {
 		vaultPost(t, "secret/data/"+key, `{"data":{"v":"`+value+`"}}`)
 	}
 	for _, c := range []struct {
@@ -95,7 +98,8 @@ func TestAVaultPushLeavesWhatIsNotItsOwn(t *testing.T) {
 			tap.forward.ServeHTTP(w, r)
 		})
 		err := write("raced", "ours")
-		if got := fieldInVault(t, "secret/data/own/raced", "data.[data.v,metadata.custom_metadata]"); !errors.Is(err, provider.ErrNotManaged) || got != `["theirs",null]` {
+		got := fieldInVault(t, "secret/data/own/raced", "data.[data.v,metadata.custom_metadata]")
+		if !errors.Is(err, provider.ErrNotManaged) || got != `["theirs",null]` {
 			t.Errorf("got %v, and Vault has %s", err, got)
 		}
 	})
@@ -112,7 +116,8 @@ func TestAVaultPushLeavesWhatIsNotItsOwn(t *testing.T) {
 		}
 		tap.inject(nil)
 		must(t, write("interrupted", "2"))
-		if got := fieldInVault(t, "secret/data/own/interrupted", "data.[data.v,metadata.custom_metadata.managed-by]"); got != `["2","external-secrets"]` {
+		got := fieldInVault(t, "secret/data/own/interrupted", "data.[data.v,metadata.custom_metadata.managed-by]")
+		if got != `["2","external-secrets"]` {
 			t.Errorf("Vault has %s", got)
 		}
 	})
@@ -124,7 +129,8 @@ func TestAVaultPushLeavesWhatIsNotItsOwn(t *testing.T) {
 	})
 	t.Run("a value that appears under IfNotExists", func(t *testing.T) {
 		must(t, write("kept", "1"))
-		if err := writer.Write(ctx, provider.Item{Key: "own/kept", Property: "v", Value: []byte("2"), KeepExisting: true}); !errors.Is(err, provider.ErrExists) {
+		err := writer.Write(ctx, provider.Item{Key: "own/kept", Property: "v", Value: []byte("2"), KeepExisting: true})
+		if !errors.Is(err, provider.ErrExists) {
 			t.Errorf("got %v", err)
 		}
 	})
@@ -163,7 +169,8 @@ func TestDynamicSecretsHaveESOsKeys(t *testing.T) {
 		Issue(context.Context, *api.DynamicSpec) (map[string][]byte, time.Duration, error)
 	})
 	for result, want := range map[string]string{
-		"Auth": "[accessor client_token entity_id identity_policies lease_duration metadata mfa_requirement orphan policies renewable token_policies]",
+		"Auth": "[accessor client_token entity_id identity_policies lease_duration metadata " +
+			"mfa_requirement orphan policies renewable token_policies]",
 		"Raw":  "[auth data lease_duration lease_id mount_type renewable request_id warnings]",
 		"Data": "[]",
 	} {

@@ -114,6 +114,17 @@ type Condition struct {
 	LastTransitionTime *metav1.Time `json:"lastTransitionTime,omitempty"`
 }
 
+// HasPushed reports whether a PushSecret's status lists a value. A push that failed under External Secrets Operator leaves its
+// store listed with none.
+func (s *Status) HasPushed() bool {
+	for _, pushed := range s.SyncedPushSecrets {
+		if len(pushed) > 0 {
+			return true
+		}
+	}
+	return false
+}
+
 // Ready returns that condition, or the zero one.
 func (s *Status) Ready() Condition {
 	if i := slices.IndexFunc(s.Conditions, func(c Condition) bool { return c.Type == "Ready" }); i >= 0 {

@@ -38,7 +38,9 @@ type waiters chan struct{}
 
 // await returns the outcome of some work, or errQueued. A later run with the same purpose gets that outcome.
 // prepare is called in the run, and only if the work has not begun.
-func (all *memory) await(ctx context.Context, m *record, purpose string, wake func(), waiting waiters, prepare func() (work, error)) (retrieved, error) {
+func (all *memory) await(
+	ctx context.Context, m *record, purpose string, wake func(), waiting waiters, prepare func() (work, error),
+) (retrieved, error) {
 	all.mu.Lock()
 	e := m.errand
 	all.mu.Unlock()

@@ -58,9 +58,9 @@ func declares(ctx context.Context, spec *api.PushSpec, store api.StoreRef, pushe
 
 // removalsOf returns the entries of the ledger that are given up. It leaves out those in another controller's stores.
 func (p *pusher) removalsOf(ctx context.Context, givenUp func(api.StoreRef, api.PushData) bool) (all []removal, err error) {
-	// Apart, since a former store is none of the PushSecret's inputs.
 	pushed := p.ownLedger()
 	for _, store := range slices.Sorted(maps.Keys(pushed)) {
+		// The store is opened apart, since a former one is none of the PushSecret's inputs.
 		ref, former := storeRefOf(store), p.sourcesIn(p.namespace)
 		for _, id := range slices.Sorted(maps.Keys(pushed[store])) {
 			r := removal{place: place{store, id}, data: pushed[store][id]}
@@ -101,8 +101,15 @@ func (p *pusher) pushedByAnother(ctx context.Context, r removal) (string, error)
 // touches reports whether the removal would take away some of what another entry pushes to the same secret.
 func (r removal) touches(other api.PushData) bool {
 	a, b := string(r.data.Match.Remote.Property), string(other.Match.Remote.Property)
-	isWhole := a == "" || b == "" || r.session != nil && r.session.WritesWholeValues()
-	return isWhole || r.session != nil && r.session.NestsProperties() && (strings.HasPrefix(b, a+".") || strings.HasPrefix(a, b+".")) || a == b
+	switch {
+	case a == b || a == "" || b == "":
+		return true
+	case r.session == nil:
+		return false
+	case r.session.NestsProperties() && (strings.HasPrefix(b, a+".") || strings.HasPrefix(a, b+".")):
+		return true
+	}
+	return r.session.WritesWholeValues()
 }
 
 // claim is a remote value that the PushSecret still asks for.
@@ -235,7 +242,7 @@ func (k *controller) unpush(ctx context.Context, r *pintle.Run[api.PushSecret]) 
 		outcome := failed(ctx, r, p.status, m, "Errored", "Errored", err)
 		k.memory.observe(m, "PushSecret", &o.ObjectMeta, p.status, attempt{began: start, outcome: outcome})
 		return outcome
-	case len(p.status.SyncedPushSecrets) == 0:
+	case !p.status.HasPushed():
 		return nil
 	}
 	// What is left is another controller's, or came from a push that was still under way.

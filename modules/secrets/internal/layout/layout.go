@@ -34,7 +34,8 @@ type Target struct {
 
 // For returns the target of an ExternalSecret.
 func For(owner *api.Object, spec *api.ExternalSpec) Target {
-	return Target{Owner: &owner.ObjectMeta, Spec: spec.Target, APIVersion: owner.APIVersion, Scheme: api.SchemeOf(&owner.Status, owner.APIVersion)}
+	scheme := api.SchemeOf(&owner.Status, owner.APIVersion)
+	return Target{Owner: &owner.ObjectMeta, Spec: spec.Target, APIVersion: owner.APIVersion, Scheme: scheme}
 }
 
 // Name is the target's.

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -135,4 +136,25 @@ func (p *Planner) target(ctx context.Context, t layout.Target) (*unstructured.Un
 		return nil, nil
 	}
 	return found, err
+}
+
+// sourcesOf returns the Secrets that a PushSecret pushes.
+func (p *Planner) sourcesOf(ctx context.Context, spec *api.PushSpec, namespace string) ([]corev1.Secret, error) {
+	source := spec.Selector.Secret
+	if source == nil {
+		return nil, nil
+	}
+	if source.Name != "" {
+		secret, err := fetch[corev1.Secret](ctx, p, "Secret", namespace, source.Name)
+		return []corev1.Secret{secret}, err
+	}
+	selector, _ := metav1.LabelSelectorAsSelector(source.Selector) // It has been validated.
+	secrets := p.Cluster.Resource(corev1.SchemeGroupVersion.WithResource("secrets")).Namespace(namespace)
+	list, err := secrets.List(ctx, metav1.ListOptions{LabelSelector: selector.String()})
+	if err != nil {
+		return nil, err
+	}
+	var typed corev1.SecretList
+	err = runtime.DefaultUnstructuredConverter.FromUnstructured(list.UnstructuredContent(), &typed)
+	return typed.Items, err
 }

@@ -3,11 +3,14 @@ package plan
 import (
 	"bytes"
 	"encoding/base64"
+	"fmt"
 	"maps"
 	"regexp"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/pintle-dev/pintle/modules/secrets/internal/api"
@@ -127,4 +130,17 @@ func (p *Planner) pushDifferences(o judged, all inventory) (notes []string) {
 		}
 	}
 	return notes
+}
+
+// sourceDifferences returns those that only a PushSecret's sources show.
+func sourceDifferences(sources []corev1.Secret) []string {
+	for _, source := range sources {
+		for _, key := range slices.Sorted(maps.Keys(source.Data)) {
+			if !utf8.Valid(source.Data[key]) {
+				const note = "the key %s of %s is not text, so a push that puts it in JSON fails, where ESO corrupts it"
+				return []string{fmt.Sprintf(note, key, source.Name)}
+			}
+		}
+	}
+	return nil
 }

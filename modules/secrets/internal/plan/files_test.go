@@ -39,8 +39,9 @@ func TestFilesAreJudgedTogetherAndHiddenOnesAreNotRead(t *testing.T) {
 	}
 	folder := t.TempDir()
 	for name, text := range map[string]string{
-		"a.yaml":   users("fake") + users("doppler") + users("elsewhere"),
-		"z.yaml":   object("v1", "ClusterSecretStore", "fake", "provider: {fake: {}}") + object("v1", "ClusterSecretStore", "doppler", "provider: {doppler: {}}"),
+		"a.yaml": users("fake") + users("doppler") + users("elsewhere"),
+		"z.yaml": object("v1", "ClusterSecretStore", "fake", "provider: {fake: {}}") +
+			object("v1", "ClusterSecretStore", "doppler", "provider: {doppler: {}}"),
 		"._a.yaml": "\x00\x05", ".git/x.json": "{",
 	} {
 		path := filepath.Join(folder, name)

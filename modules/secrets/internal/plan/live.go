@@ -162,21 +162,25 @@ func (p *Planner) foreseePush(ctx context.Context, o judged, all inventory) erro
 	if err := p.checkInputs(ctx, o.Object, spec.Template, all); err != nil {
 		return err
 	}
+	sources, err := p.sourcesOf(ctx, spec, o.Object.Namespace)
+	_, sourceGone := errors.AsType[obstacle](err)
+	if err != nil && !sourceGone {
+		return err
+	}
+	o.Differences = append(o.Differences, sourceDifferences(sources)...)
 	why := whyPush(o.Object, spec)
 	if why == "" {
 		o.Verdict = Unchanged
 		return nil
 	}
-	if source := spec.Selector.Secret; source != nil && source.Name != "" {
-		if _, err := fetch[corev1.Secret](ctx, p, "Secret", o.Object.Namespace, source.Name); err != nil {
-			return fmt.Errorf("%s, and %w", why, err)
-		}
+	if sourceGone {
+		return fmt.Errorf("%s, and %w", why, err)
 	}
 	o.Verdict, o.Detail = Sync, why
 	if spec.Selector.Generator != nil && spec.UpdatePolicy != "IfNotExists" {
 		o.Verdict = Regenerate
 	}
-	if spec.DeletionPolicy == api.Delete && len(o.Status.SyncedPushSecrets) > 0 && api.SpecEdited(&o.ObjectMeta, &o.Status) {
+	if spec.DeletionPolicy == api.Delete && o.Status.HasPushed() && api.SpecEdited(&o.ObjectMeta, &o.Status) {
 		o.Detail += "; the remote values that it no longer names are deleted"
 	}
 	return nil

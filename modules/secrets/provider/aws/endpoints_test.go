@@ -28,9 +28,10 @@ func withVariables(t *testing.T, variables map[string]string) {
 
 func openIn(t *testing.T, service, region, more string) provider.Client {
 	const key = `{"name":"auth","key":"v"}`
-	config := fmt.Appendf(nil, `{"service":%q,"region":%q,%s"auth":{"secretRef":{"accessKeyIDSecretRef":%s,"secretAccessKeySecretRef":%[4]s}}}`,
-		service, region, more, key)
-	client, err := New(Options{}).Open(t.Context(), config, providertest.Resolver{Secrets: map[string]map[string][]byte{"auth": {"v": []byte("dummy")}}})
+	const auth = `{"secretRef":{"accessKeyIDSecretRef":` + key + `,"secretAccessKeySecretRef":` + key + `}}`
+	config := fmt.Appendf(nil, `{"service":%q,"region":%q,%s"auth":%s}`, service, region, more, auth)
+	resolver := providertest.Resolver{Secrets: map[string]map[string][]byte{"auth": {"v": []byte("dummy")}}}
+	client, err := New(Options{}).Open(t.Context(), config, resolver)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -42,6 +43,7 @@ func TestEndpointsFollowThePartitionAndAWSsVariables(t *testing.T) {
 	const all, one = "http://127.0.0.1:1", "http://127.0.0.1:2"
 	type variables = map[string]string
 	fips := variables{"AWS_USE_FIPS_ENDPOINT": "true"}
+	dualStack := variables{"AWS_USE_DUALSTACK_ENDPOINT": "true"}
 	for _, c := range []struct {
 		variables            variables
 		region, manager, ssm string
@@ -51,7 +53,7 @@ func TestEndpointsFollowThePartitionAndAWSsVariables(t *testing.T) {
 		{nil, "cn-north-1", "https://secretsmanager.cn-north-1.amazonaws.com.cn", "https://ssm.cn-north-1.amazonaws.com.cn"},
 		{fips, "us-east-1", "https://secretsmanager-fips.us-east-1.amazonaws.com", "https://ssm-fips.us-east-1.amazonaws.com"},
 		{fips, "us-gov-west-1", "https://secretsmanager-fips.us-gov-west-1.amazonaws.com", "https://ssm.us-gov-west-1.amazonaws.com"},
-		{variables{"AWS_USE_DUALSTACK_ENDPOINT": "true"}, "eu-west-1", "https://secretsmanager.eu-west-1.amazonaws.com", "https://ssm.eu-west-1.api.aws"},
+		{dualStack, "eu-west-1", "https://secretsmanager.eu-west-1.amazonaws.com", "https://ssm.eu-west-1.api.aws"},
 		{variables{"AWS_ENDPOINT_URL": all, "AWS_ENDPOINT_URL_SSM": one}, "eu-west-1", all, one},
 		{variables{"AWS_ENDPOINT_URL": all, "AWS_ENDPOINT_URL_SECRETS_MANAGER": one}, "eu-west-1", one, all},
 		{

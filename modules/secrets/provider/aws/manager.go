@@ -165,7 +165,7 @@ func (m *manager) Write(ctx context.Context, item provider.Item) error {
 	case about.Name == "":
 		return do(ctx, m.service, "CreateSecret", secretRequest{
 			Name: name, content: contentOf(value, text), Token: string(uuid.NewUUID()),
-			Description: options.description(), KMSKeyID: options.kmsKey(), Tags: missing,
+			Description: options.description(), KMSKeyID: options.kmsKey(m.name), Tags: missing,
 		})
 	case about.DeletedDate != 0:
 		// Its name stays taken for up to 30 days.

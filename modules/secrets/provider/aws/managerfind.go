@@ -36,7 +36,8 @@ func filtersOf(q provider.Query) (filters []filter, unfiltered map[string]string
 // unreadable reports whether AWS refuses one secret for good, so that a search by path or by tags passes over it.
 // Passing over any other failure would drop a key from the target for as long as that lasts.
 func unreadable(code string) bool {
-	return slices.Contains([]string{"AccessDeniedException", "DecryptionFailure", "ResourceNotFoundException", "InvalidRequestException"}, code)
+	lasting := []string{"AccessDeniedException", "DecryptionFailure", "ResourceNotFoundException", "InvalidRequestException"}
+	return slices.Contains(lasting, code)
 }
 
 // Find reads in batches, as External Secrets Operator does, unless it has a name and no path.
@@ -48,7 +49,8 @@ func (m *manager) Find(ctx context.Context, q provider.Query) (map[string][]byte
 	named := func(e listed) bool { return q.Name == nil || q.Name.MatchString(e.Name) }
 	batched := q.Name == nil || q.Path != ""
 	if batched && len(unfiltered) == 0 {
-		found, err := search(ctx, m.service, "BatchGetSecretValue", listRequest{MaxResults: 20, Filters: filters}, func(e listed) ([]byte, error) {
+		in := listRequest{MaxResults: 20, Filters: filters}
+		found, err := search(ctx, m.service, "BatchGetSecretValue", in, func(e listed) ([]byte, error) {
 			if !named(e) || e.value() == nil {
 				return nil, provider.ErrNotFound
 			}

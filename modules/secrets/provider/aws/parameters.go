@@ -140,7 +140,7 @@ func (o parameterOptions) request(name string, value []byte, before parameter) p
 		Description: o.description(), Tier: o.Tier.Type, Policies: string(o.Tier.Policies),
 	}
 	if in.Type == "SecureString" {
-		in.KeyID = o.kmsKey()
+		in.KeyID = o.kmsKey("ssm")
 	}
 	return in
 }

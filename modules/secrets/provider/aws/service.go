@@ -68,7 +68,8 @@ func (s *service) Check(ctx context.Context) error {
 }
 
 func rejectsCredentials(code string) bool {
-	return slices.Contains([]string{"ExpiredTokenException", "UnrecognizedClientException", "InvalidSignatureException", "InvalidClientTokenId"}, code)
+	codes := []string{"ExpiredTokenException", "UnrecognizedClientException", "InvalidSignatureException", "InvalidClientTokenId"}
+	return slices.Contains(codes, code)
 }
 
 var (

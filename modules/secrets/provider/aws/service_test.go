@@ -110,7 +110,8 @@ func TestAFindIsWholeOrFails(t *testing.T) {
 func TestATagThatNoFilterTakesIsStillFound(t *testing.T) {
 	client := against(t, ofManager, func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
-		if strings.HasSuffix(r.Header.Get("X-Amz-Target"), "ListSecrets") && string(body) != `{"MaxResults":100,"Filters":[{"Key":"tag-key","Values":["env"]},{"Key":"tag-value","Values":["x"]}]}` {
+		const want = `{"MaxResults":100,"Filters":[{"Key":"tag-key","Values":["env"]},{"Key":"tag-value","Values":["x"]}]}`
+		if operationOf(r) == "ListSecrets" && string(body) != want {
 			t.Errorf("sent %s", body)
 		}
 		fmt.Fprint(w, `{"SecretString":"v","SecretList":[

@@ -61,7 +61,10 @@ type pushOptions struct {
 
 func (o pushOptions) description() string { return cmp.Or(o.Description, defaultDescription) }
 
-func (o pushOptions) kmsKey() string { return cmp.Or(o.KeyID, o.KeyIDLower) }
+// kmsKey is by default the one that AWS manages for the service.
+func (o pushOptions) kmsKey(service string) string {
+	return cmp.Or(o.KeyID, o.KeyIDLower, "alias/aws/"+service)
+}
 
 // document is a secret's value. A property with dots is tried as a name first, and then as a path.
 type document []byte
