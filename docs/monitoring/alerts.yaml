@@ -241,3 +241,31 @@ groups:
         annotations:
           summary: Refreshes in {{ $labels.namespace }} are over ten minutes late.
           description: Look for a slow store, or raise --secrets-syncs-per-store.
+      - alert: PushSecretNotReady
+        expr: max without (instance, pod) (pushsecret_status_condition{condition="Ready", status="False"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: PushSecret {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.name }} does not push.
+          description: The provider keeps its last values. Its condition Ready says why.
+      - alert: SecretStoreNotReady
+        expr: max without (instance, pod) (secretstore_status_condition{condition="Ready", status="False"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: SecretStore {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.name }} is not ready, so its ExternalSecrets cannot sync.
+          description: Its condition Ready says why.
+      - alert: ClusterSecretStoreNotReady
+        expr: max without (instance, pod) (clustersecretstore_status_condition{condition="Ready", status="False"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: ClusterSecretStore {{ $labels.name }} is not ready, so its ExternalSecrets cannot sync.
+          description: Its condition Ready says why.
+      - alert: ClusterExternalSecretNotReady
+        expr: max without (instance, pod) (clusterexternalsecret_status_condition{condition="Ready", status="False"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: ClusterExternalSecret {{ $labels.name }} is missing from some namespaces.
+          description: Its status.failedNamespaces, or its condition Ready, says why.
