@@ -39,9 +39,10 @@ func TestWhatCertManagerIssuesIsIssuedAndRenewed(t *testing.T) {
 	specs := map[string]string{
 		"literal": "literalSubject: 'CN=lit,OU=a,O=Lab'",
 		"upn":     "otherNames: [{oid: 1.3.6.1.4.1.311.20.2.3, utf8Value: u@example.test}]",
-		"fenced":  "isCA: true, commonName: fenced, nameConstraints: {critical: true, permitted: {dnsDomains: [ok.test]}, excluded: {ipRanges: [10.1.2.3/8]}}",
-		"window":  "commonName: a, renewal: {policy: RenewBefore, windows: [{cron: '* * * * *', windowDuration: 2m}]}",
-		"blank":   `commonName: a, dnsNames: [a.test, ""]`,
+		"fenced": "isCA: true, commonName: fenced, " +
+			"nameConstraints: {critical: true, permitted: {dnsDomains: [ok.test]}, excluded: {ipRanges: [10.1.2.3/8]}}",
+		"window": "commonName: a, renewal: {policy: RenewBefore, windows: [{cron: '* * * * *', windowDuration: 2m}]}",
+		"blank":  `commonName: a, dnsNames: [a.test, ""]`,
 	}
 	for name, spec := range specs {
 		w.certify(name, "%s, duration: 1h, renewBefore: 59m58s", spec)
@@ -59,7 +60,8 @@ func TestWhatCertManagerIssuesIsIssuedAndRenewed(t *testing.T) {
 	literal, upn, fenced := w.pair("literal").Chain[0], w.pair("upn").Chain[0], w.pair("fenced").Chain[0]
 	w.contains(literal.Subject.String(), "CN=lit,OU=a,O=Lab")
 	w.contains(string(upn.Raw), "\x0c\x0eu@example.test")
-	w.contains(fmt.Sprint(fenced.PermittedDNSDomainsCritical, fenced.PermittedDNSDomains, fenced.ExcludedIPRanges), "true [ok.test] [10.0.0.0/8]")
+	w.contains(fmt.Sprint(fenced.PermittedDNSDomainsCritical, fenced.PermittedDNSDomains, fenced.ExcludedIPRanges),
+		"true [ok.test] [10.0.0.0/8]")
 }
 
 func TestARenewBeforeJustUnderTheGrantedLifetimeDoesNotLoop(t *testing.T) {

@@ -27,7 +27,8 @@ import (
 func (w *world) applyAs(manager, kind, name, members string, args ...any) {
 	w.Helper()
 	body := w.text("{apiVersion: %s, kind: %s, %s}", apiVersion(kind), kind, fmt.Sprintf(members, args...))
-	request := w.client.RESTClient().Patch(types.ApplyPatchType).AbsPath(w.path(kind, name)).Param("fieldManager", manager).Param("force", "true")
+	request := w.client.RESTClient().Patch(types.ApplyPatchType).AbsPath(w.path(kind, name)).
+		Param("fieldManager", manager).Param("force", "true")
 	check(w.T, request.Body([]byte(body)).Do(w.Context()).Error())
 }
 
@@ -122,7 +123,8 @@ func TestCertManagerCanRemoveWhatWasWrittenInASecret(t *testing.T) {
 	output, _ := w.command("plan")
 	w.contains(output, "$NS/old  its Secret would keep the certificate, and change in managedFields", "2 to keep, 1 to update")
 	stop = w.start()
-	if now := await(w, "Secret", "old", func(s *corev1.Secret) bool { return !target.WasUpdated(s) }); !bytes.Equal(now.Data["tls.key"], old.Data["tls.key"]) {
+	now := await(w, "Secret", "old", func(s *corev1.Secret) bool { return !target.WasUpdated(s) })
+	if !bytes.Equal(now.Data["tls.key"], old.Data["tls.key"]) {
 		t.Error("the key was replaced")
 	}
 	stop()
@@ -145,7 +147,8 @@ func TestOwnerReferencesAreRemovedOnceTheyAreTurnedOff(t *testing.T) {
 	}
 	stop()
 	w.patch("Certificate", "invalid", "spec: {futureField: true}")
-	w.apply("Secret", "web", " metadata: {name: web, %s}", strings.Replace(w.ownedBy("Issuer", "issuer"), "controller: true", "controller: false", 1))
+	w.apply("Secret", "web", " metadata: {name: web, %s}",
+		strings.Replace(w.ownedBy("Issuer", "issuer"), "controller: true", "controller: false", 1))
 	output, _ := w.command("plan")
 	w.contains(output, "change in ownerReferences")
 	w.options.OwnerReferences = false
@@ -177,7 +180,8 @@ func TestASecondTakeoverKeepsWhatCertManagerKeptAndPlanSeesARotation(t *testing.
 	conditions := must(fetch[api.Issuer](w, "Issuer", "issuer")).Status.Conditions
 	conditions.Set(api.Ready, true, "KeyPairVerified", "Signing CA verified", 1)
 	w.patch("Issuer", "issuer/status", "status: {conditions: %s}", must(json.Marshal(conditions)))
-	w.apply("Secret", "web-x7k2p", ` metadata: {name: web-x7k2p, labels: {cert-manager.io/next-private-key: "true"}, %s}`, w.ownedBy("Certificate", "web"))
+	w.apply("Secret", "web-x7k2p", ` metadata: {name: web-x7k2p, labels: {cert-manager.io/next-private-key: "true"}, %s}`,
+		w.ownedBy("Certificate", "web"))
 	output, code = w.command("plan")
 	if w.contains(output, "2 to keep, 0 to update, 0 to issue"); code != 0 {
 		t.Errorf("plan exited with %d", code)

@@ -214,7 +214,8 @@ func TestEditingInPlaceKeepsARuleThatHasOnlyAHost(t *testing.T) {
 	w := newWorld(t)
 	w.publish(nil)
 	w.acme("{http01: {ingress: {}}}")
-	w.apply("Ingress", "web", ` metadata: {name: web, annotations: {cert-manager.io/issuer: issuer, cert-manager.io/private-key-algorithm: ECDSA,
+	w.apply("Ingress", "web", ` metadata: {name: web, annotations: {cert-manager.io/issuer: issuer,
+cert-manager.io/private-key-algorithm: ECDSA,
 		acme.cert-manager.io/http01-edit-in-place: "true"}}, spec: {defaultBackend: {service: {name: app, port: {number: 80}}},
 		tls: [{hosts: [$ZONE], secretName: web-tls}], rules: [{host: $ZONE}]}`)
 	before := must(fetch[networkingv1.Ingress](w, "Ingress", "web"))

@@ -25,7 +25,8 @@ func TestALeaderThatRegainsItsLeaseInjectsNoCAThatWasRemoved(t *testing.T) {
 	w.leaseDuration = 6 * time.Second
 	source := func() []byte {
 		root := w.putCA(time.Hour).Chain.PEM()
-		w.apply("Secret", "source", ` metadata: {name: source, annotations: {cert-manager.io/allow-direct-injection: "true"}}, data: {ca.crt: %s}`, b64(root))
+		w.apply("Secret", "source", ` metadata: {name: source, annotations: {cert-manager.io/allow-direct-injection: "true"}},
+data: {ca.crt: %s}`, b64(root))
 		return root
 	}
 	const kind, targets = "ValidatingWebhookConfiguration", 10

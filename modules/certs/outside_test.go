@@ -87,7 +87,8 @@ func TestChallengesThatWerePresentedTogetherAtSuchASolverStillPass(t *testing.T)
 func TestAnOrderThatTheCANeverTakesFailsAndBacksOff(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct{ retryAfter, detail, want string }{
-		"paused":  {"", "Your account is temporarily prevented from requesting certificates for a.test", "errored: 429 rateLimited: Your account"},
+		"paused": {"", "Your account is temporarily prevented from requesting certificates for a.test",
+			"errored: 429 rateLimited: Your account"},
 		"limited": {"1", "slow down", "not done by its deadline: 429 rateLimited: slow down"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -72,10 +72,13 @@ func TestPlanAsksTheCAAndSeesWhatWouldNotBeCarriedOnOrKept(t *testing.T) {
 	w.apply("CertificateRequest", "keyless-1", ` metadata: {name: keyless-1, annotations: {cert-manager.io/certificate-revision: "1"}, %s},
 		spec: {request: %s, issuerRef: {name: issuer}}`, w.ownedBy("Certificate", "keyless"), b64(csr))
 	w.apply("Ingress", "web", " metadata: {name: web, annotations: {cert-manager.io/issuer: issuer}}, spec: {%s}", webRule)
-	w.apply("Certificate", "unnamed", " metadata: {name: unnamed, %s}, spec: {secretName: unnamed, dnsNames: [a.test], issuerRef: {name: issuer}}", w.ownedBy("Ingress", "web"))
+	w.apply("Certificate", "unnamed",
+		" metadata: {name: unnamed, %s}, spec: {secretName: unnamed, dnsNames: [a.test], issuerRef: {name: issuer}}",
+		w.ownedBy("Ingress", "web"))
 	w.apply("Issuer", "unregistered", "spec: {acme: {%s}}", w.newFront(w.pebble).account())
 
 	output, _ := w.command("plan")
-	w.contains(strings.Join(strings.Fields(output), " "), "issue Certificate $NS/revoked it is due for renewal", "issue Certificate $NS/keyless",
+	w.contains(strings.Join(strings.Fields(output), " "),
+		"issue Certificate $NS/revoked it is due for renewal", "issue Certificate $NS/keyless",
 		`Certificate "unnamed" would be deleted`, "register Issuer $NS/unregistered", "1 to keep, 1 to update, 2 to issue, 1 to register")
 }

@@ -76,8 +76,10 @@ func TestCertManagersCertificatesGiveTheSameRequestsSecretsAndTimes(t *testing.T
 	secrets := leftByCertManager[corev1.Secret](t, "Secret", "secrets")
 	key := must(pki.NewKey(api.PrivateKey{Algorithm: api.ECDSA}))
 	for _, c := range leftByCertManager[api.Certificate](t, "Certificate", "certificates") {
-		secret, request := among(secrets, c.Namespace, c.Spec.SecretName), among(requests, c.Namespace, fmt.Sprint(c.Name, "-", c.Status.Revision))
-		if problem := validate.Certificate(&c.Spec).Problem() + validate.Request(&request.Spec).Problem(); problem != "" || !decide.Asks(request, &c.Spec) {
+		secret := among(secrets, c.Namespace, c.Spec.SecretName)
+		request := among(requests, c.Namespace, fmt.Sprint(c.Name, "-", c.Status.Revision))
+		problem := validate.Certificate(&c.Spec).Problem() + validate.Request(&request.Spec).Problem()
+		if problem != "" || !decide.Asks(request, &c.Spec) {
 			t.Errorf("%s would be issued again, or is refused: %s", c.Name, problem)
 		}
 		theirs, ours := must(pki.ReadCSR(request.Spec.Request)), must(pki.ReadCSR(must(pki.NewCSR(&c.Spec, key))))
@@ -106,7 +108,8 @@ func TestCertManagersIssuersAndDerivedCertificatesAreTakenAsTheyAre(t *testing.T
 	certificates := leftByCertManager[api.Certificate](t, "Certificate", "certificates")
 	for _, ingress := range leftByCertManager[networkingv1.Ingress](t, "Ingress", "ingresses") {
 		wanted := must(shim.FromIngress(ingress, api.IssuerRef{})).Certificates[0]
-		if change := shim.Update(among(certificates, wanted.Namespace, wanted.Name), wanted); len(change.Fields)+len(change.Held) > 0 || change.Labels {
+		change := shim.Update(among(certificates, wanted.Namespace, wanted.Name), wanted)
+		if len(change.Fields)+len(change.Held) > 0 || change.Labels {
 			t.Errorf("%s: %+v", wanted.Name, change)
 		}
 	}

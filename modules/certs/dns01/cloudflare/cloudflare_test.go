@@ -54,7 +54,8 @@ func TestPagesRacesAndErrors(t *testing.T) {
 		t.Errorf("a record on the second page, which someone else has just removed: %v; asked to delete it: %t", err, deleted.Load())
 	}
 	key = "wrong-key"
-	if err := solver.Present(t.Context(), env, dns01.Record{Name: "a.test."}); !strings.Contains(fmt.Sprint(err), "Invalid format for X-Auth-Key header (code 6103)") {
+	if err := solver.Present(t.Context(), env, dns01.Record{Name: "a.test."}); !strings.Contains(fmt.Sprint(err),
+		"Invalid format for X-Auth-Key header (code 6103)") {
 		t.Errorf("the cause is lost: %v", err)
 	}
 }
@@ -85,7 +86,8 @@ func TestTheZoneIsTheNearestThatCloudflareHas(t *testing.T) {
 	if got := <-added; got != "/zones/b.a.test/dns_records v" {
 		t.Errorf("added %s", got)
 	}
-	if err := solver.Present(t.Context(), env, dns01.Record{Name: "x.other."}); !strings.Contains(fmt.Sprint(err), "no Cloudflare zone at or above x.other") {
+	if err := solver.Present(t.Context(), env, dns01.Record{Name: "x.other."}); !strings.Contains(fmt.Sprint(err),
+		"no Cloudflare zone at or above x.other") {
 		t.Errorf("got %v", err)
 	}
 }

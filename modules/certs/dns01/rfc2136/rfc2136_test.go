@@ -25,7 +25,8 @@ func TestAnUnsignedAnswerToASignedUpdateIsNoSuccess(t *testing.T) {
 		Handler: dns.HandlerFunc(func(out dns.ResponseWriter, update *dns.Msg) { _ = out.WriteMsg(new(dns.Msg).SetReply(update)) }),
 	}
 	go func() { _ = server.ActivateAndServe() }()
-	env := dns01.Env{Dial: new(net.Dialer).DialContext, Secret: func(context.Context, dns01.SecretRef) ([]byte, error) { return []byte("a2V5"), nil }}
+	env := dns01.Env{Dial: new(net.Dialer).DialContext}
+	env.Secret = func(context.Context, dns01.SecretRef) ([]byte, error) { return []byte("a2V5"), nil }
 	for signing, want := range map[string]string{
 		``: "<nil>",
 		`, "tsigKeyName": "k", "tsigSecretSecretRef": {"name": "a", "key": "b"}`: "without a signature",

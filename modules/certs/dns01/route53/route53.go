@@ -158,7 +158,8 @@ func (s *solver) zone(ctx context.Context, env dns01.Env, client *route53.Client
 		page = &route53.ListHostedZonesByNameInput{DNSName: list.NextDNSName, HostedZoneId: list.NextHostedZoneId}
 	}
 	if id == "" {
-		return "", fmt.Errorf("DNS puts %s in the zone %s, but the AWS account has no such public hosted zone: set hostedZoneID", record.Name, start)
+		return "", fmt.Errorf("DNS puts %s in the zone %s, but the AWS account has no such public hosted zone: set hostedZoneID",
+			record.Name, start)
 	}
 	return id, nil
 }

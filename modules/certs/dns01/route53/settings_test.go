@@ -76,7 +76,8 @@ func TestAWSsStandardSettingsAreFollowed(t *testing.T) {
 			if sent.first == nil {
 				t.Fatal(err)
 			}
-			if signature := sent.first.Header.Get("Authorization"); sent.first.URL.Host != c.host || !strings.Contains(signature, "Credential="+c.signer+"/") {
+			signature := sent.first.Header.Get("Authorization")
+			if sent.first.URL.Host != c.host || !strings.Contains(signature, "Credential="+c.signer+"/") {
 				t.Errorf("the call is for %s, with %s", sent.first.URL.Host, signature)
 			}
 		})

@@ -110,7 +110,8 @@ type pause struct {
 // holdsOthers reports whether a Retry-After is for the whole account. A long one, or one that Let's Encrypt words as
 // being about certain names, is obeyed by the call that got it alone. So is that of a 500, which is one call's mishap.
 func (p *Problem) holdsOthers() bool {
-	aboutNames := strings.Contains(p.Detail, "too many certificates") || strings.Contains(p.Detail, "too many failed authorizations") || p.paused()
+	aboutNames := strings.Contains(p.Detail, "too many certificates") ||
+		strings.Contains(p.Detail, "too many failed authorizations") || p.paused()
 	aboutLoad := p.limited() || p.Status == http.StatusServiceUnavailable
 	return aboutLoad && !aboutNames && p.RetryAfter > 0 && p.RetryAfter <= time.Hour
 }

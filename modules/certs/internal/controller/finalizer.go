@@ -21,7 +21,8 @@ const (
 	finalizerManager = "cert-manager-challenges"
 )
 
-// needsWork is false for a Challenge that cert-manager has cleaned up. Giving it a finalizer again would make a running cert-manager start over.
+// needsWork is false for a Challenge that cert-manager has cleaned up.
+// Giving it a finalizer again would make a running cert-manager start over.
 func needsWork(c *api.Challenge) bool {
 	return !c.Status.State.Final() || slices.Contains(c.Finalizers, finalizer) || slices.Contains(c.Finalizers, legacyFinalizer)
 }
@@ -45,7 +46,8 @@ func (c *challenges) moveFinalizer(ctx context.Context, challenge *api.Challenge
 			return ownsIt(entry) || entry.Manager == finalizerManager && entry.Subresource == ""
 		})
 		latest.ManagedFields = append(latest.ManagedFields, metav1.ManagedFieldsEntry{
-			Manager: finalizerManager, Operation: metav1.ManagedFieldsOperationApply, APIVersion: api.ACMEGroup + "/v1", Time: api.Stamp(time.Now()),
+			Manager: finalizerManager, Operation: metav1.ManagedFieldsOperationApply,
+			APIVersion: api.ACMEGroup + "/v1", Time: api.Stamp(time.Now()),
 			FieldsType: "FieldsV1", FieldsV1: metav1.NewFieldsV1(`{"f:metadata":{"f:finalizers":{` + member + `:{}}}}`),
 		})
 		return nil

@@ -83,7 +83,9 @@ func TestAStoredChallengeIsKeptWhateverItsName(t *testing.T) {
 	run.client = acme.New("", "", made(pki.ParseKey([]byte(stored.AccountKey)))(t), nil)
 	for i, a := range []api.Authorization{{Identifier: "a.test"}, {Identifier: "b.test"}, {Identifier: "a.test", Wildcard: true}} {
 		a.URL = "https://ca.test/authorization"
-		a.Challenges = []api.Offer{{Type: "http-01", URL: "https://ca.test/http", Token: "one"}, {Type: "dns-01", URL: "https://ca.test/dns", Token: "two"}}
+		a.Challenges = []api.Offer{
+			{Type: "http-01", URL: "https://ca.test/http", Token: "one"}, {Type: "dns-01", URL: "https://ca.test/dns", Token: "two"},
+		}
 		existing := made(run.challengeFor(a))(t)
 		existing.Name = stored.Names[i]
 		if err := run.ensureChallenge(t.Context(), a, existing); err != nil {

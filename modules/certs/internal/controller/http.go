@@ -133,7 +133,8 @@ func (p *httpProof) settle() time.Duration { return p.HTTP01.Settle }
 func (p *httpProof) exclusiveName(context.Context) (string, error) { return "", nil }
 
 func (p *httpProof) check(ctx context.Context) error {
-	checker := http01.Checker{Port: p.HTTP01.CheckPort, Resolver: lookup.Resolver{Servers: p.HTTP01.Nameservers, DialServers: p.DialTrusted, Dial: p.Dial}}
+	resolver := lookup.Resolver{Servers: p.HTTP01.Nameservers, DialServers: p.DialTrusted, Dial: p.Dial}
+	checker := http01.Checker{Port: p.HTTP01.CheckPort, Resolver: resolver}
 	return checker.Check(ctx, p.objects.Spec.DNSName, p.objects.Spec.Token, p.objects.Spec.Key)
 }
 

@@ -105,7 +105,8 @@ func (r *certificateRun) newRequest(ctx context.Context, key crypto.Signer, stal
 		until := memory.requested[0].Add(time.Hour)
 		r.wakeAt(until)
 		r.run.Warning("TooManyIssuances", "Something keeps causing new issuances, such as another writer of the Secret")
-		return nil, lacking("%d certificates were requested within an hour; the next request waits until %s", len(memory.requested), api.TimeText(until))
+		return nil, lacking("%d certificates were requested within an hour; the next request waits until %s",
+			len(memory.requested), api.TimeText(until))
 	}
 	csr, err := pki.NewCSR(r.spec, key)
 	if err != nil {
@@ -138,7 +139,8 @@ func (r *certificateRun) newRequest(ctx context.Context, key crypto.Signer, stal
 	return request, err
 }
 
-// pastHalfItsLife reports whether a renewal is timely. The hourly limit lets one such request pass, or it would expire short-lived certificates.
+// pastHalfItsLife reports whether a renewal is timely.
+// The hourly limit lets one such request pass, or it would expire short-lived certificates.
 func (r *certificateRun) pastHalfItsLife() bool {
 	if r.verdict.Reason != "" {
 		return false

@@ -67,7 +67,9 @@ func TestAChildKeepsTheLabelsThatASolverMaySelect(t *testing.T) {
 }
 
 func TestAnOrderAsksForWhatCertManagersWould(t *testing.T) {
-	got := identifiersOf(api.OrderSpec{CommonName: "c.test", DNSNames: []string{"b.test", "a.test", "b.test"}, IPAddresses: []string{"192.0.2.1"}})
+	got := identifiersOf(api.OrderSpec{
+		CommonName: "c.test", DNSNames: []string{"b.test", "a.test", "b.test"}, IPAddresses: []string{"192.0.2.1"},
+	})
 	if want := "[{dns a.test} {dns b.test} {dns c.test} {ip 192.0.2.1}]"; fmt.Sprint(got) != want {
 		t.Errorf("got %v, want %s", got, want)
 	}

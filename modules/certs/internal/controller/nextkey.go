@@ -114,7 +114,8 @@ func (r *certificateRun) dropSpentKeys(ctx context.Context) error {
 		return err
 	}
 	for _, header := range owned {
-		if header.Labels[api.NextPrivateKey] != "true" || header.Name == needed || header.Name == r.spec.SecretName || header.DeletionTimestamp != nil {
+		inUse := header.Name == needed || header.Name == r.spec.SecretName
+		if header.Labels[api.NextPrivateKey] != "true" || inUse || header.DeletionTimestamp != nil {
 			continue
 		}
 		if err := r.run.SaveStatus(ctx); err != nil {

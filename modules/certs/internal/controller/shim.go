@@ -17,7 +17,8 @@ import (
 func (m *module) declareShims(c *pintle.Capability) {
 	pintle.When[networkingv1.Ingress](c).Where(shim.Wants).Reconcile("ingresses", deriving(m, "ingress-shim", shim.FromIngress))
 	if m.GatewayAPI {
-		pintle.When[api.Gateway](c).Where(func(g *api.Gateway) bool { return shim.NamesIssuer(g.Annotations) }).Reconcile("gateways", deriving(m, "gateway-shim", shim.FromGateway))
+		pintle.When[api.Gateway](c).Where(func(g *api.Gateway) bool { return shim.NamesIssuer(g.Annotations) }).
+			Reconcile("gateways", deriving(m, "gateway-shim", shim.FromGateway))
 	}
 }
 

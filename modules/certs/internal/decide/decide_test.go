@@ -25,7 +25,8 @@ func TestTheMostSpecificSolverIsPicked(t *testing.T) {
 	if err := yaml.Unmarshal([]byte(`[
 		{http01: {}}, {dns01: {}}, {dns01: {}, selector: {dnsZones: [a.test]}}, {dns01: {}, selector: {dnsZones: [x.test, b.a.test]}},
 		{dns01: {}, selector: {dnsNames: [c.b.a.test, "*.w.test"]}}, {dns01: {}, selector: {dnsZones: [a.test], matchLabels: {team: web}}},
-		{dns01: {}, selector: {dnsNames: [d.a.test], dnsZones: [other]}}, {dns01: {}, selector: {dnsZones: ["", z.test.], matchLabels: {team: ""}}}]`), &solvers); err != nil {
+		{dns01: {}, selector: {dnsNames: [d.a.test], dnsZones: [other]}},
+{dns01: {}, selector: {dnsZones: ["", z.test.], matchLabels: {team: ""}}}]`), &solvers); err != nil {
 		t.Fatal(err)
 	}
 	for _, c := range []struct {

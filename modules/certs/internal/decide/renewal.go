@@ -81,7 +81,8 @@ func (f Facts) bySpec(leaf *x509.Certificate) Schedule {
 	}
 	return Schedule{
 		Due: leaf.NotAfter.Add(-usable / 3).Truncate(time.Second), Reason: "RenewalTooEarly",
-		Remark: fmt.Sprintf("the spec would renew it only %s after it was issued, so it is renewed at two thirds of its lifetime", max(due.Sub(issued), 0)),
+		Remark: fmt.Sprintf("the spec would renew it only %s after it was issued, so it is renewed at two thirds of its lifetime",
+			max(due.Sub(issued), 0)),
 	}
 }
 

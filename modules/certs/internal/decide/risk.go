@@ -90,7 +90,8 @@ func (f Facts) Risk(v Verdict, s Schedule, obstacles Obstacles, now time.Time) (
 	case first != leaf && now.After(warnFrom(first)):
 		risk = Risk{Cause: ChainExpiring, Message: fmt.Sprintf(chainFormat, first.Subject, "expires", api.TimeText(first.NotAfter))}
 	case s.Due.IsZero() && now.After(warnFrom(leaf)):
-		risk = Risk{Cause: RenewalDisabled, Message: "the certificate expires at " + api.TimeText(leaf.NotAfter) + ", and its renewal is disabled"}
+		message := "the certificate expires at " + api.TimeText(leaf.NotAfter) + ", and its renewal is disabled"
+		risk = Risk{Cause: RenewalDisabled, Message: message}
 	}
 	if hindrance.Cause != "" {
 		risk.Message += ", and " + hindrance.Message

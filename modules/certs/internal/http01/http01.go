@@ -86,7 +86,9 @@ func (c Checker) Check(ctx context.Context, domain, token, key string) error {
 		return err
 	}
 	// The CA follows a redirect to HTTPS without verifying, as there is no certificate yet.
-	transport := &http.Transport{DialContext: c.dial, Proxy: guard.Proxy, DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}
+	transport := &http.Transport{
+		DialContext: c.dial, Proxy: guard.Proxy, DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true},
+	}
 	response, err := (&http.Client{Transport: transport}).Do(request)
 	if err != nil {
 		if op, ok := errors.AsType[*net.OpError](err); ok {

@@ -63,7 +63,8 @@ func TestAnIngressThatIsEditedInPlaceEndsAsItBegan(t *testing.T) {
 }
 
 func TestTheUsersOwnSourceRangeReplacesTheOpenOne(t *testing.T) {
-	template := &api.IngressTemplate{Metadata: api.Metadata{Annotations: map[string]string{"ingress.kubernetes.io/whitelist-source-range": "10.0.0.0/8"}}}
+	limit := map[string]string{"ingress.kubernetes.io/whitelist-source-range": "10.0.0.0/8"}
+	template := &api.IngressTemplate{Metadata: api.Metadata{Annotations: limit}}
 	if got := challengeFor("a", api.IngressSolver{IngressTemplate: template}).Ingress("").Annotations; len(got) != 1 {
 		t.Errorf("got %v", got)
 	}

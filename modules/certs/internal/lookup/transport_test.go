@@ -27,7 +27,8 @@ func TestAQueryThatUDPDoesNotCarryIsRepeatedOverTCP(t *testing.T) {
 	})}
 	go func() { _ = server.ActivateAndServe() }()
 	// Dial is nil: the resolvers are reached through DialServers alone.
-	r := Resolver{Servers: []string{listener.Addr().String()}, DialServers: func(_ context.Context, network, address string) (net.Conn, error) {
+	servers := []string{listener.Addr().String()}
+	r := Resolver{Servers: servers, DialServers: func(_ context.Context, network, address string) (net.Conn, error) {
 		conn, err := net.Dial("tcp", address)
 		if network == "udp" && err == nil {
 			conn = timedOut{conn}

@@ -41,7 +41,8 @@ func TestALiteralSubjectIsEncodedInReverse(t *testing.T) {
 
 func TestOnlyTheEditsThatCertManagerNoticesCallForAnIssuance(t *testing.T) {
 	const one, two = "{oid: 1.2.3, utf8Value: a}", "{oid: 1.2.4, utf8Value: é}"
-	_, csr := requestFor(t, "literalSubject: 'CN=a,O=b', otherNames: ["+one+", "+two+"], nameConstraints: {permitted: {dnsDomains: [a.test]}}")
+	_, csr := requestFor(t, "literalSubject: 'CN=a,O=b', otherNames: ["+one+", "+two+"], "+
+		"nameConstraints: {permitted: {dnsDomains: [a.test]}}")
 	for edited, want := range map[string]string{
 		"literalSubject: 'CN=a, O=b', otherNames: [" + two + ", " + one + "]":        "",
 		"literalSubject: 'CN=a,O=b', nameConstraints: {excluded: {dnsDomains: [b]}}": "",

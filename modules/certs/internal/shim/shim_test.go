@@ -7,6 +7,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/pintle-dev/pintle/internal/stored/fixture"
 	"github.com/pintle-dev/pintle/modules/certs/internal/api"
 )
 
@@ -67,9 +68,7 @@ func TestWhatCertManagerLeftOnADerivedCertificateStaysUntilItsAnnotationIsEdited
 			t.Fatalf("the takeover made the change %+v, and left %v", change, theirs.Annotations)
 		}
 	}
-	if mark := theirs.Annotations[heldSolverKey]; mark != "8855508aade16ec5" {
-		t.Errorf("the stored mark is now %s, so an upgrade would take it for an edit", mark)
-	}
+	fixture.Same(t, "held-solver-format-1.json", theirs.Annotations) // An upgrade would take another digest for an edit.
 	Update(theirs, derived("edge"))
 	if theirs.Annotations[api.OverrideIngressClass] != "edge" || theirs.Annotations[heldSolverKey] != "" {
 		t.Errorf("after an edit, it has %v", theirs.Annotations)

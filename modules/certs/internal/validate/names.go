@@ -22,7 +22,8 @@ func (r *Report) names(spec *field.Path, s *api.CertificateSpec) {
 		return
 	}
 	if commonName, valid := r.subject(spec, s); valid && count == 0 && commonName == "" {
-		r.add(field.Required(spec.Child("dnsNames"), "set at least one of commonName, dnsNames, ipAddresses, uris, emailAddresses and otherNames"))
+		r.add(field.Required(spec.Child("dnsNames"),
+			"set at least one of commonName, dnsNames, ipAddresses, uris, emailAddresses and otherNames"))
 	}
 	r.ascii(spec.Child("dnsNames"), s.DNSNames)
 	r.ascii(spec.Child("uris"), s.URIs)
