@@ -87,7 +87,7 @@ func findServed(ctx context.Context, e *env.Env, r kinds.Resource, others []stri
 }
 
 // versionCheckInterval is how soon the app notices that a CRD's versions have changed.
-const versionCheckInterval = 30 * time.Second
+var versionCheckInterval = 30 * time.Second
 
 // FollowServed returns the service that stops the app when the cluster comes to serve another version of a kind than the
 // one in use. The app would otherwise run on and see no objects. Started again, it uses the other version.
