@@ -94,11 +94,11 @@ func admitUnique[T any](ctx context.Context, rule *unique.Rule, r *Request[T], a
 		if rule.SharedInNamespace {
 			holder = "the namespace " + conflict.Namespace
 		}
+		denial := Deny("%q belongs to %s", conflict.Value, holder)
 		if conflict.Pending {
-			denials = append(denials, Deny("%q is claimed for %s by a write that may still be stored: try again in a minute", conflict.Value, holder))
-		} else {
-			denials = append(denials, Deny("%q belongs to %s", conflict.Value, holder))
+			denial = Deny("%q is claimed for %s by a write that may still be stored: try again in a minute", conflict.Value, holder)
 		}
+		denials = append(denials, denial)
 	}
 	return errors.Join(denials...)
 }

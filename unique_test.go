@@ -23,6 +23,9 @@ func TestUniqueJudgesAgainstTheGivenObjects(t *testing.T) {
 		pintle.Unique(app.Capability("c"), "hosts", func(m *corev1.ConfigMap) []string { return strings.Split(m.Data["hosts"], ",") }, options...)
 		return app
 	}
+	updating := func(hosts string) []pintletest.AdmitOption {
+		return []pintletest.AdmitOption{pintletest.Updating(site("shop", "api", hosts))}
+	}
 	each, shared := newApp(), newApp(pintle.SharedInNamespace())
 	const xIsTaken = `c/hosts: "x" belongs to the ConfigMap shop/web`
 	for name, c := range map[string]struct {
@@ -37,8 +40,8 @@ func TestUniqueJudgesAgainstTheGivenObjects(t *testing.T) {
 		"each taken value":       {each, site("shop", "api", "y,x"), nil, xIsTaken + ` c/hosts: "y" belongs to the ConfigMap shop/web`},
 		"a namesake elsewhere":   {each, site("blog", "web", "x"), nil, xIsTaken},
 		"a dry run":              {each, site("shop", "api", "x"), []pintletest.AdmitOption{pintletest.DryRun()}, xIsTaken},
-		"an old duplicate":       {each, site("shop", "api", "x,z"), []pintletest.AdmitOption{pintletest.Updating(site("shop", "api", "x"))}, ""},
-		"a further duplicate":    {each, site("shop", "api", "x,y"), []pintletest.AdmitOption{pintletest.Updating(site("shop", "api", "y"))}, xIsTaken},
+		"an old duplicate":       {each, site("shop", "api", "x,z"), updating("x"), ""},
+		"a further duplicate":    {each, site("shop", "api", "x,y"), updating("y"), xIsTaken},
 		"shared with a neighbor": {shared, site("shop", "api", "x"), nil, ""},
 		"shared, from outside":   {shared, site("blog", "api", "x"), nil, `c/hosts: "x" belongs to the namespace shop`},
 	} {

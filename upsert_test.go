@@ -113,8 +113,8 @@ func TestMergeJoinsListsByTheirKeys(t *testing.T) {
 		{spec("volumes"), `{name: v, emptyDir: {}}`, `{name: v, secret: {}}`, `{name: v, secret: {}}`},
 		{spec("volumes"), `{name: v, secret: {defaultMode: 420}}`, `{name: v, secret: {}}`, `{name: v, secret: {defaultMode: 420}}`},
 		{
-			spec("topologySpreadConstraints"), `{topologyKey: a, whenUnsatisfiable: DoNotSchedule}, {topologyKey: b}`, `{topologyKey: a, maxSkew: 2}`,
-			`{topologyKey: a, whenUnsatisfiable: DoNotSchedule, maxSkew: 2}, {topologyKey: b}`,
+			spec("topologySpreadConstraints"), `{topologyKey: a, whenUnsatisfiable: DoNotSchedule}, {topologyKey: b}`,
+			`{topologyKey: a, maxSkew: 2}`, `{topologyKey: a, whenUnsatisfiable: DoNotSchedule, maxSkew: 2}, {topologyKey: b}`,
 		},
 		{metadata("finalizers"), `a, b`, `b, c`, `a, b, c`},
 		{metadata("ownerReferences"), `{name: a, uid: one}`, `{name: a, uid: two}`, `{name: a, uid: one}, {name: a, uid: two}`},

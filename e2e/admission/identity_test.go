@@ -67,7 +67,8 @@ func TestAMutatorsListEditIsRightOrRefused(t *testing.T) {
 			wantError: `add "allow", "tls" to admission.listener`,
 		},
 		"ports": {
-			in: `{"ports":[{"port":8080,"to":"web"},{"port":8081,"to":"admin"}]}`, edit: func(r *Route) { r.Spec.Ports[0].Port++; r.Spec.Ports[1].Port++ },
+			in:        `{"ports":[{"port":8080,"to":"web"},{"port":8081,"to":"admin"}]}`,
+			edit:      func(r *Route) { r.Spec.Ports[0].Port++; r.Spec.Ports[1].Port++ },
 			wantError: `add "to" to admission.routePort`,
 		},
 		"sorted": {
@@ -89,7 +90,8 @@ func TestAMutatorsListEditIsRightOrRefused(t *testing.T) {
 	routes := dynamic.NewForConfigOrDie(l.Config).Resource(resource.GroupVersionResource()).Namespace(l.ns)
 	for name, c := range cases {
 		route := &unstructured.Unstructured{}
-		l.must(route.UnmarshalJSON([]byte(`{"apiVersion":"admission.test/v1","kind":"Route","metadata":{"name":"` + name + `"},"spec":` + c.in + `}`)))
+		l.must(route.UnmarshalJSON([]byte(`{"apiVersion":"admission.test/v1","kind":"Route","spec":` + c.in + `}`)))
+		route.SetName(name)
 		stored, err := routes.Create(t.Context(), route, metav1.CreateOptions{})
 		if c.wantError != "" {
 			l.denied(err, "lab/edit", c.wantError)

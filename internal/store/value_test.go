@@ -45,8 +45,8 @@ func TestAnUpdateKeepsWhatItsTypeLacks(t *testing.T) {
 	wantEdit(t, `{"Total":1,"Paid":7}`, func(a *account) { a.Total++ }, `{"Total":2,"Paid":7}`)
 	wantEdit(t, `{"Total":1,"Paid":7}`, func(a **account) { (*a).Total++ }, `{"Total":2,"Paid":7}`)
 	wantEdit(t, `{"a":{"Total":1,"Paid":7}}`, func(m *map[string]*account) { (*m)["a"].Total++ }, `{"a":{"Total":2,"Paid":7}}`)
-	wantEdit(t, `[{"Item":"a","Count":1,"Tax":1},{"Item":"b","Count":2,"Tax":2}]`, func(l *[]line) { *l = slices.Delete(*l, 0, 1); (*l)[0].Count++ },
-		`[{"Item":"b","Count":3,"Tax":2}]`)
+	wantEdit(t, `[{"Item":"a","Count":1,"Tax":1},{"Item":"b","Count":2,"Tax":2}]`,
+		func(l *[]line) { *l = slices.Delete(*l, 0, 1); (*l)[0].Count++ }, `[{"Item":"b","Count":3,"Tax":2}]`)
 	wantEdit(t, `{"big":123456789012345678901234567890,"n":1}`, func(m *map[string]any) { (*m)["n"] = 2 },
 		`{"big":123456789012345678901234567890,"n":2}`)
 	wantEdit(t, `{ "Paid": 7 }`, func(*account) {}, `{ "Paid": 7 }`)
