@@ -92,6 +92,9 @@ func (c *challenges) reconcile(ctx context.Context, run *pintle.Run[api.Challeng
 		return err
 	}
 	r := c.newRun(run)
+	if r.status.State.Final() && r.spec.Solver.HTTP01 != nil {
+		run.PruneAll() // Its routes need not wait for a turn.
+	}
 	return r.takeTurn(func() error {
 		if !r.status.State.Final() {
 			if err := r.advance(ctx); r.pace.refused(err) {
