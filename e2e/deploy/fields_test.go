@@ -13,8 +13,8 @@ func (a *app) createCrate() {
 	a.t.Helper()
 	kubectl := testenv.Tool(a.t, "kubectl")
 	a.kubectl("wait", "--for=condition=Established", "crd/crates."+a.name+".example.com")
-	crate := fmt.Sprintf(`{"apiVersion":"%s.example.com/v1","kind":"Crate","metadata":{"name":"a"},"spec":{"items":%s}}`, a.name, storedItems)
-	a.succeed(crate, kubectl, "-n", a.name, "create", "-f", "-")
+	const crate = `{"apiVersion":"%s.example.com/v1","kind":"Crate","metadata":{"name":"a"},"spec":{"items":%s}}`
+	a.succeed(fmt.Sprintf(crate, a.name, storedItems), kubectl, "-n", a.name, "create", "-f", "-")
 }
 
 // crateItems writes the object first, since that is what makes a loss last.
@@ -57,7 +57,8 @@ func testDeployKeepsFields(t *testing.T, a *app) {
 	a.awaitItemsGone()
 
 	a.run("undeploy", "--yes")
-	equal(t, "policies left", a.kubectl("get", "validatingadmissionpolicies,validatingadmissionpolicybindings", "-l", "pintle.dev/app="+a.name, "-o", "name"), "")
+	const policies = "validatingadmissionpolicies,validatingadmissionpolicybindings"
+	equal(t, "policies left", a.kubectl("get", policies, "-l", "pintle.dev/app="+a.name, "-o", "name"), "")
 	dev := []string{"dev", "--once", "--kubeconfig=" + a.Kubeconfig}
 	a.run(append(dev, "--parts=items")...)
 	a.fails(1, append(dev, "--parts=one-item"), refusal)

@@ -50,7 +50,8 @@ func TestTheClusterFollowsTheModel(t *testing.T) {
 	t.Logf("played %d steps in %d histories", steps, len(outcomes))
 	for _, f := range faults {
 		o := l.shrink(t.Context(), shortest[f], f)
-		t.Errorf("%s, with the seeds %v\n-seed %d -histories 1 shrinks to %v\n%q\n%s", f, seeds[f], o.played.seed, o.played, o.violations, o.log)
+		t.Errorf("%s, with the seeds %v\n-seed %d -histories 1 shrinks to %v\n%q\n%s",
+			f, seeds[f], o.played.seed, o.played, o.violations, o.log)
 	}
 }
 

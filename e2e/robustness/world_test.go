@@ -189,7 +189,8 @@ func (w *world) catchUp() {
 func (w *world) start(ctx context.Context) (err error) {
 	if w.session == nil {
 		app := newApp(w.lane, w.namespace, w.model.style, w.model.release, &w.gate)
-		w.session, err = dev.Start(ctx, app, dev.Options{Admin: w.proxy.Config(), Runner: runner.Config{Log: w.log, LeaseDuration: time.Minute}})
+		config := runner.Config{Log: w.log, LeaseDuration: time.Minute}
+		w.session, err = dev.Start(ctx, app, dev.Options{Admin: w.proxy.Config(), Runner: config})
 	}
 	return err
 }

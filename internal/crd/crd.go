@@ -132,7 +132,8 @@ func (b *builder) status(s schema, goPath string) schema {
 	if declared && (generation.Type != "integer" || generation.Minimum != nil && *generation.Minimum > -1) {
 		b.failf(at, "observedGeneration must be an int64 that can be -1")
 	}
-	s.Properties["observedGeneration"] = readableAs(schema{Type: "integer", Format: "int64", Description: generation.Description}, generation)
+	anyGeneration := schema{Type: "integer", Format: "int64", Description: generation.Description}
+	s.Properties["observedGeneration"] = readableAs(anyGeneration, generation)
 
 	conditions := conditionsSchema()
 	if own, declared := s.Properties["conditions"]; declared {

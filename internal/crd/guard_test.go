@@ -45,7 +45,8 @@ func manifestsOf(spec fields, allow ...string) *manifest.Set {
 	text := reflect.TypeFor[string]()
 	root := fields{"apiVersion": text, "kind": text, "metadata": reflect.TypeFor[metav1.ObjectMeta](), "spec": spec.typ()}
 	app := decl.NewApp("guarded").App()
-	app.CRDs = []decl.CRD{{Definition: must(crd.Build(root.typ(), crd.Names{Group: "guarded.test", Version: "v1", Kind: "Shop", Plural: "shops"}))}}
+	names := crd.Names{Group: "guarded.test", Version: "v1", Kind: "Shop", Plural: "shops"}
+	app.CRDs = []decl.CRD{{Definition: must(crd.Build(root.typ(), names))}}
 	app.Services = []decl.Service{{Name: "work", Where: decl.OnLeader}}
 	install, options := must(app.Resolve("", nil)), manifest.Defaults(app.Name)
 	options.AllowNarrowing = allow

@@ -33,10 +33,12 @@ var textsFor = map[string]string{
 	"time microTime goTime": `2030-01-01T00:00:00Z 2030-01-01t00:00:00z 2030-01-01T00:00:00.123456+23:59 2030-01-01T00:00:00+99:99
 		2030-01-01T00:00:00x5Z 2030-01-01T00:00:00Zt 2030-02-30T00:00:00Z 2030-01-01T23:59:60Z 2030-01-01T00:00:00.1Z`,
 	"duration hours": `9999999999h 2562047h47m16.854775807s 2562047h47m16.854775808s -2562047h47m16.854775808s 2562046h59m59.9s 2562047h48m
-		2562047h46m59s 9223372036854775808ns 2000000h2000000h .5h 1.h h ` + strings.Repeat("99999.9h", 26) + " " + strings.Repeat("999999999.9s", 9),
-	"quantity":          `1Gi 1e999 -.5e-999 9999999999999999999999Ei 1. +1n 1E 1e`,
-	"bytes":             `AA== AAA= AAAA A=== _-_- AA`,
-	"ip addr":           `1.2.3.4 01.2.3.4 256.1.1.1 :: ::1 1:2:3:4:5:6:7:8 1:2:3:4:5:6:7:: 1:2:3:4::5:6:7:8 ::ffff:1.2.3.4 1:2:3:4:5:6::1.2.3.4 fe80::1%eth0`,
+		2562047h46m59s 9223372036854775808ns 2000000h2000000h .5h 1.h h ` +
+		strings.Repeat("99999.9h", 26) + " " + strings.Repeat("999999999.9s", 9),
+	"quantity": `1Gi 1e999 -.5e-999 9999999999999999999999Ei 1. +1n 1E 1e`,
+	"bytes":    `AA== AAA= AAAA A=== _-_- AA`,
+	"ip addr": `1.2.3.4 01.2.3.4 256.1.1.1 :: ::1 1:2:3:4:5:6:7:8 1:2:3:4:5:6:7:: 1:2:3:4::5:6:7:8
+		::ffff:1.2.3.4 1:2:3:4:5:6::1.2.3.4 fe80::1%eth0`,
 	"prefix":            `1.2.3.4/32 1.2.3.4/33 1.2.3.4/08 ::/0 ::1/128 ::1/129 fe80::1%eth0/64`,
 	"addrPort":          `1.2.3.4:65535 1.2.3.4:65536 [::1]:0 [1.2.3.4]:1 ::1:80 [fe80::1%eth0]:80`,
 	"qBool":             `true True 1`,
@@ -91,7 +93,8 @@ func trials() []string {
 func (s shops) try(member string) []byte {
 	s.t.Helper()
 	body := fmt.Sprintf(`{"apiVersion":"%s/v1","kind":"Shop","metadata":{"name":"a"},"spec":{%s}}`, s.group, member)
-	stored, err := s.client.Post().AbsPath(s.path()).Param("dryRun", "All").Param("fieldValidation", "Ignore").Body([]byte(body)).DoRaw(s.t.Context())
+	stored, err := s.client.Post().AbsPath(s.path()).Param("dryRun", "All").Param("fieldValidation", "Ignore").
+		Body([]byte(body)).DoRaw(s.t.Context())
 	if apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) {
 		return nil
 	} else if err != nil {
@@ -135,8 +138,10 @@ func TestTheServerAdmitsWhatGoWrites(t *testing.T) {
 		members, err := json.Marshal(map[string]any{
 			"duration": metav1.Duration{Duration: time.Duration(n)}, "time": metav1.NewTime(when), "microTime": metav1.NewMicroTime(when),
 			"goTime": when, "float32": []float32{float32(n >> 1), math.MaxFloat32, -1e30, 0.1}[i%4], "intOrString": int32(n),
-			"ip": addr, "addr": addr, "prefix": netip.PrefixFrom(addr, random.IntN(addr.BitLen()+1)), "addrPort": netip.AddrPortFrom(addr, uint16(n)),
-			"qInt8": fmt.Sprint(int8(n)), "qInt64": fmt.Sprint(n), "qUint64": fmt.Sprint(uint64(n)), "qFloat64": fmt.Sprint(float64(n) / 7e9),
+			"ip": addr, "addr": addr, "prefix": netip.PrefixFrom(addr, random.IntN(addr.BitLen()+1)),
+			"addrPort": netip.AddrPortFrom(addr, uint16(n)),
+			"qInt8":    fmt.Sprint(int8(n)), "qInt64": fmt.Sprint(n), "qUint64": fmt.Sprint(uint64(n)),
+			"qFloat64": fmt.Sprint(float64(n) / 7e9),
 		})
 		if err != nil {
 			t.Fatal(err)

@@ -30,7 +30,8 @@ func (s *Set) YAML() ([]byte, error) {
 	if others := s.OtherNamespaces(); len(others) > 0 {
 		note = "# These namespaces must exist first: " + strings.Join(others, ", ") + "\n"
 	}
-	return stream(note, slices.Concat(s.namespaces(), definitions(s.CRDs), s.Guards, s.Access, s.Workloads, s.Webhooks(webhooktrust.Credentials{})))
+	webhooks := s.Webhooks(webhooktrust.Credentials{})
+	return stream(note, slices.Concat(s.namespaces(), definitions(s.CRDs), s.Guards, s.Access, s.Workloads, webhooks))
 }
 
 // FallbackYAML returns the CRDs that stand in for other projects'.

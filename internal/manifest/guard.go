@@ -35,8 +35,8 @@ func (s *Set) guard() []Object {
 			ResourceRules: []admissionv1.NamedRuleWithOperations{{RuleWithOperations: admissionv1.RuleWithOperations{
 				Operations: []admissionv1.OperationType{admissionv1.Update},
 				Rule: admissionv1.Rule{
-					APIGroups: []string{"apiextensions.k8s.io"}, APIVersions: []string{"v1"}, Resources: []string{"customresourcedefinitions"},
-					Scope: new(admissionv1.ClusterScope),
+					APIGroups: []string{"apiextensions.k8s.io"}, APIVersions: []string{"v1"},
+					Resources: []string{"customresourcedefinitions"}, Scope: new(admissionv1.ClusterScope),
 				},
 			}}},
 		},
