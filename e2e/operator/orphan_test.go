@@ -158,6 +158,93 @@ func TestAReferenceThatArrivesAfterTheOrphaningIsTakenBack(t *testing.T) {
 	l.expectChildren("a z")
 }
 
+func TestTheCollectorSparesAnOrphanWhoseReferenceArrivesAfterItsOwnerHasGone(t *testing.T) {
+	l := newLab(t)
+	pintle.When[Widget](l.c).Reconcile("r", l.family(l.c).reconcile)
+	l.start()
+	l.widget("w", "1", "a")
+	l.await("w", "Ready")
+	uid := l.get(configMapResource, "a").GetUID()
+	write := l.proxy.Hold(faultproxy.On("patch", "configmaps"))
+	l.patchConfigMap("a", `{"metadata":{"ownerReferences":null}}`)
+	l.eventually("the repair is under way", func() bool { return l.writes("configmaps") == 2 })
+	l.deleteWidgetWith("w", metav1.DeletePropagationOrphan)
+	l.awaitGone(widgetResource, "w")
+
+	// The app cannot learn that the owner has gone until the garbage collector has judged the child.
+	ask := l.proxy.Hold(faultproxy.On("get", "widgets"))
+	before := l.get(configMapResource, "a").GetResourceVersion()
+	write()
+	l.eventually("the garbage collector has dropped the reference", func() bool {
+		child := l.get(configMapResource, "a")
+		return child.GetResourceVersion() != before && metav1.GetControllerOf(child) == nil
+	})
+	ask()
+	l.eventually("the child has no references", func() bool { return len(l.get(configMapResource, "a").GetOwnerReferences()) == 0 })
+	if l.get(configMapResource, "a").GetUID() != uid {
+		t.Error("the orphan was deleted")
+	}
+}
+
+func TestAWitnessThatArrivesAfterTheOrphaningDoesNotHaveTheChildrenPruned(t *testing.T) {
+	l := newLab(t)
+	f := l.family(l.c, pintle.NoOwnerReference())
+	pintle.When[Widget](l.c).Reconcile("r", f.reconcile).Finalize(func(_ context.Context, r *run) error {
+		r.PruneAll()
+		return nil
+	})
+	l.start()
+	l.widget("w", "1", "a")
+	l.await("w", "Ready")
+	l.Stop()
+	// A restore from backup may leave the witness out.
+	l.must(l.resource(leaseResource).DeleteCollection(t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}))
+	isWitness := func(r faultproxy.Request) bool {
+		return r.Resource == "leases" && r.Namespace == l.ns && r.Verb != "get"
+	}
+	write := l.proxy.Hold(isWitness)
+	l.start()
+	l.eventually("a new witness is under way", func() bool { return l.proxy.Count(isWitness) == 2 })
+	watch := l.proxy.Hold(faultproxy.On("watch", "widgets"))
+	l.deleteWidgetWith("w", metav1.DeletePropagationOrphan)
+	l.awaitCollector("w")
+	write()
+	l.eventually("the witness is there without a reference", func() bool {
+		leases, err := l.resource(leaseResource).List(t.Context(), metav1.ListOptions{})
+		return err == nil && len(leases.Items) == 1 && len(leases.Items[0].GetOwnerReferences()) == 0
+	})
+	l.Stop()
+	watch()
+
+	l.start()
+	l.awaitGone(widgetResource, "w")
+	l.expectChildren("a")
+}
+
+func TestAnAttachmentThatWasCutShortIsFinished(t *testing.T) {
+	l := newLab(t)
+	pintle.When[Widget](l.c).Reconcile("r", l.family(l.c).reconcile)
+	l.start()
+	l.widget("w", "1", "a")
+	l.await("w", "Ready")
+	write := l.proxy.Hold(faultproxy.On("patch", "configmaps"))
+	l.patchConfigMap("a", `{"metadata":{"ownerReferences":null}}`)
+	l.eventually("the repair is under way", func() bool { return l.writes("configmaps") == 2 })
+	ask := l.proxy.Hold(faultproxy.On("get", "widgets"))
+	write()
+	l.eventually("the child is anchored", func() bool { return len(l.get(configMapResource, "a").GetOwnerReferences()) == 2 })
+	l.Stop()
+	ask()
+
+	l.start()
+	l.eventually("only its owner is left", func() bool {
+		references := l.get(configMapResource, "a").GetOwnerReferences()
+		return len(references) == 1 && references[0].Name == "w"
+	})
+	l.deleteWidget("w")
+	l.awaitGone(configMapResource, "a")
+}
+
 func TestDataIsNotPrunedForAnEditThatWasAlreadyUndone(t *testing.T) {
 	l := newLab(t)
 	f, resume := l.family(l.c), make(chan struct{})

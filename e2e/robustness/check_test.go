@@ -82,7 +82,10 @@ func compareChild(m *model, seen observed, id childID, uid types.UID) (fault, st
 	case m.wants(id) && contentOf(id, child) != wantedContent(id, owner.spec):
 		return childWrong, ": " + contentOf(id, child)
 	}
-	references := child.GetOwnerReferences()
+	// A child whose owner went while the app was attaching it, and then crashed, is left with its reference to itself.
+	references := slices.DeleteFunc(child.GetOwnerReferences(), func(ref metav1.OwnerReference) bool {
+		return ref.UID == child.GetUID() && state.bond == unsure && metav1.GetControllerOf(child) == nil
+	})
 	isOwned := len(references) == 1 && seen[id.owner] != nil && references[0].UID == seen[id.owner].GetUID()
 	takesReference := state.bond == owned && (resourceOf[id.slot] != secrets || !m.style.finalizes)
 	if takesReference && !isOwned || !takesReference && len(references) > 0 && (state.bond != unsure || !isOwned) {

@@ -32,7 +32,7 @@ type bond int
 
 const (
 	owned    bond = iota
-	restored      // It is owned, but has no reference until the app has seen it.
+	restored      // It is owned, but has no reference to its present owner until the app has seen it.
 	unsure        // It may have been adopted again, or have lost what told it from an owned one.
 	orphaned
 	foreign // Its marks are gone, and no spec asks for it again.
@@ -121,6 +121,11 @@ func (m *model) applyToOwner(s step) {
 	switch s.verb {
 	case create:
 		owner = ownerState{phase: living, selected: true, spec: firstSpecs[s.arg]}
+		m.eachChild(func(id childID, child *childState) {
+			if id.owner == s.owner && child.may && child.bond == owned {
+				child.bond = restored // The garbage collector may not have reached it yet.
+			}
+		})
 		if m.children[childID{s.owner, "y"}].bond == foreign {
 			owner.spec.Items = without(owner.spec.Items, "y")
 		}

@@ -18,6 +18,7 @@ const shortForm = 24
 var (
 	histories = flag.Int("histories", shortForm, "how many histories to play")
 	firstSeed = flag.Uint64("seed", 1, "the seed of the first history; each further one has the next")
+	repeats   = flag.Int("repeat", 1, "how often to play each history, for a race that seldom shows")
 	lanes     = flag.Int("lanes", 8, "how many histories to play at once")
 	patience  = flag.Duration("patience", testenv.Deadline, "how long the app may take to settle")
 	shrinking = flag.Duration("shrink", 2*time.Minute, "how long to go on shrinking each failure")
@@ -27,9 +28,9 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 
 func TestTheClusterFollowsTheModel(t *testing.T) {
 	l := newLab(t, *lanes)
-	all := make([]history, *histories)
+	all := make([]history, *histories**repeats)
 	for i := range all {
-		all[i] = draw(*firstSeed + uint64(i))
+		all[i] = draw(*firstSeed + uint64(i / *repeats))
 	}
 	outcomes := l.playAll(t.Context(), all, *patience)
 

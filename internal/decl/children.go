@@ -65,7 +65,7 @@ func (c *Controller) witnessGrants() []Grant {
 		return nil
 	}
 	grant := Grant{
-		Rule: RuleFor(Leases, "", "get", "create", "delete"), InAppNamespace: c.Resource.ClusterScoped,
+		Rule: RuleFor(Leases, "", "get", "create", "patch", "delete"), InAppNamespace: c.Resource.ClusterScoped,
 		Where: OnLeader, Site: c.Site, Why: c.ID + " must learn whether an object was deleted with its children or without",
 	}
 	if !c.Resource.ClusterScoped {

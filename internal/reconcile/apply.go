@@ -44,7 +44,8 @@ func (c *child) apply(ctx context.Context, wanted codec.Object) (codec.Object, e
 	if err != nil {
 		return nil, err
 	}
-	if existing != nil && existing.meta.DeletionTimestamp == nil && c.isOurs(&existing.meta) && c.isIntact(body, existing) {
+	settled := existing != nil && existing.meta.DeletionTimestamp == nil && (!body.referenced || !isAnchored(&existing.meta))
+	if settled && c.isOurs(&existing.meta) && c.isIntact(body, existing) {
 		return c.decode(item)
 	}
 	if c.source.Handle.AnyKind {
@@ -116,8 +117,10 @@ func (c *child) send(ctx context.Context, body *manifest, existing *storedChild)
 	if err := c.checkTakeOver(&existing.meta); err != nil {
 		return nil, err
 	}
-	attaching := body.referenced && !c.hasReference(&existing.meta)
+	var anchors []metav1.OwnerReference
+	attaching := body.referenced && c.needsAttaching(&existing.meta)
 	if attaching {
+		anchors = append(anchors, c.anchor(&existing.meta))
 		if err := c.confirmOwner(ctx); err != nil {
 			return nil, err
 		}
@@ -126,7 +129,7 @@ func (c *child) send(ctx context.Context, body *manifest, existing *storedChild)
 	if err != nil {
 		return nil, err
 	}
-	raw, err := client.Patch(ctx, c.ref, types.ApplyPatchType, manager, body.toSend(existing.meta.UID, existing.meta.ResourceVersion))
+	raw, err := client.Patch(ctx, c.ref, types.ApplyPatchType, manager, body.toSend(existing.meta.UID, existing.meta.ResourceVersion, anchors...))
 	if err != nil || !attaching {
 		return raw, err
 	}
@@ -134,5 +137,6 @@ func (c *child) send(ctx context.Context, body *manifest, existing *storedChild)
 	if err != nil {
 		return nil, err
 	}
-	return raw, c.confirmAttachment(ctx, stored)
+	stored, err = c.confirmAttachment(ctx, stored)
+	return stored.json(), err
 }

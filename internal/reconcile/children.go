@@ -87,6 +87,11 @@ func (r *Run) Keep(ctx context.Context, h *decl.Handle, kind schema.GroupVersion
 	if item == nil || !c.isOurs(&existing.meta) {
 		return nil, kube.NotFound(c.ref)
 	}
+	if isAnchored(&existing.meta) {
+		if err := c.reattach(ctx, existing); err != nil {
+			return nil, fmt.Errorf("keeping %s: %w", c.ref, err)
+		}
+	}
 	return c.decode(item)
 }
 

@@ -151,11 +151,14 @@ func (m *manifest) record() fieldRecord {
 	return record
 }
 
-// toSend returns the manifest with its mark, and with the preconditions that are not empty.
-func (m *manifest) toSend(uid types.UID, version string) []byte {
+// toSend returns the manifest with its mark, and with the preconditions that are not empty. The mark does not cover an anchor.
+func (m *manifest) toSend(uid types.UID, version string, anchors ...metav1.OwnerReference) []byte {
 	full := m.mark
 	full.fields = m.record().encode()
 	metadata := m.metadataWith(full.String())
+	for _, anchor := range anchors {
+		metadata["ownerReferences"] = encode(append(elementsOf(metadata["ownerReferences"]), encode(anchor)))
+	}
 	if uid != "" {
 		metadata["uid"] = encode(string(uid))
 	}

@@ -101,16 +101,6 @@ func (r *Run) confirmOwner(ctx context.Context) error {
 	return errOutdated
 }
 
-// confirmAttachment follows a write that gave a stored child its owner reference. If the owner was deleted
-// just before that write, the garbage collector found no reference to take off, so we take it off ourselves.
-func (c *child) confirmAttachment(ctx context.Context, stored *storedChild) error {
-	err := c.confirmOwner(ctx)
-	if errors.Is(err, errOutdated) && !c.leaving {
-		return errors.Join(err, c.release(ctx, stored))
-	}
-	return err
-}
-
 // honourOrphaning begins a run. It puts an orphaning on record in the children, after which
 // neither this owner's finalizer nor a later owner of the same name prunes them, even after a restart.
 func (r *Run) honourOrphaning(ctx context.Context) error {
@@ -160,12 +150,14 @@ func (c *child) release(ctx context.Context, existing *storedChild) error {
 	err := c.actOn(ctx, existing, func(existing *storedChild) error {
 		m := markOf(&existing.meta)
 		isDone := m.keep || metav1.GetControllerOfNoCopy(&existing.meta) != nil // A successor may have taken it.
-		if !c.isSealed(m) || isDone && !c.hasReference(&existing.meta) {
+		// An anchor beside a successor's reference is the successor's to remove.
+		tied := c.hasReference(&existing.meta) || isAnchored(&existing.meta) && metav1.GetControllerOfNoCopy(&existing.meta) == nil
+		if !c.isSealed(m) || isDone && !tied {
 			return nil
 		}
 		m.keep = true
 		change := metadataPatch{Annotations: map[string]*string{appliedAnnotation: new(m.String())}}
-		if c.hasReference(&existing.meta) {
+		if tied {
 			change.OwnerReferences = new(c.otherReferences(&existing.meta))
 		}
 		_, err := c.patchMetadata(ctx, existing, change)

@@ -136,7 +136,7 @@ func (c *child) reattach(ctx context.Context, existing *storedChild) error {
 		if !c.isAttached(&existing.meta) {
 			return nil
 		}
-		attaching := c.hadReference(&existing.meta) && !c.hasReference(&existing.meta)
+		attaching := c.hadReference(&existing.meta) && c.needsAttaching(&existing.meta)
 		if !attaching && existing.meta.Labels[ownerLabel] == c.ownerID() {
 			return nil
 		}
@@ -153,7 +153,8 @@ func (c *child) reattach(ctx context.Context, existing *storedChild) error {
 		if err != nil || !attaching {
 			return err
 		}
-		return c.confirmAttachment(ctx, stored)
+		_, err = c.confirmAttachment(ctx, stored)
+		return err
 	})
 }
 
@@ -168,7 +169,7 @@ func (c *child) currentMarks(existing *storedChild, attaching bool) metadataPatc
 	if !attaching {
 		return change
 	}
-	change.OwnerReferences = new(append(c.otherReferences(&existing.meta), c.ownerReference()))
+	change.OwnerReferences = new(append(c.otherReferences(&existing.meta), c.ownerReference(), c.anchor(&existing.meta)))
 
 	// Our entry is the last. It must stop listing the old reference, or the child would look restored once it is orphaned.
 	ours := &change.ManagedFields[len(change.ManagedFields)-1]
@@ -181,5 +182,5 @@ func (c *child) currentMarks(existing *storedChild, attaching bool) metadataPatc
 }
 
 func (c *child) otherReferences(meta *metav1.ObjectMeta) []metav1.OwnerReference {
-	return slices.DeleteFunc(slices.Clone(meta.OwnerReferences), func(ref metav1.OwnerReference) bool { return c.isOwner(&ref) })
+	return slices.DeleteFunc(withoutAnchor(meta), func(ref metav1.OwnerReference) bool { return c.isOwner(&ref) })
 }

@@ -41,7 +41,7 @@ func (o object) text(name string) (text string) {
 }
 
 // encode is for values that are made of strings, times and valid JSON, which cannot fail.
-func encode[T object | []object | []json.RawMessage | string | metav1.Time](value T) json.RawMessage {
+func encode[T object | []object | []json.RawMessage | string | metav1.Time | metav1.OwnerReference](value T) json.RawMessage {
 	encoded, _ := json.Marshal(value)
 	return encoded
 }

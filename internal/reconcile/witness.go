@@ -3,10 +3,12 @@ package reconcile
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/pintle-dev/pintle/internal/caches"
 	"github.com/pintle-dev/pintle/internal/decl"
@@ -73,34 +75,55 @@ func (r *Run) keepWitness(ctx context.Context) error {
 	return nil
 }
 
-// renewWitness makes the first witness, or replaces one that was restored from a backup.
+// renewWitness makes the first witness, or points one that was restored from a backup at the owner.
 func (r *Run) renewWitness(ctx context.Context, old *metav1.ObjectMeta) error {
-	ref, client := r.witnessRef(r.ownerID()), r.reconciler.client
 	if old != nil {
 		// It may lack its reference because the owner is being orphaned right now.
 		if err := r.confirmOwner(ctx); err != nil {
 			return err
 		}
-		if err := client.Delete(ctx, ref, old.UID); err != nil {
-			return fmt.Errorf("replacing %s: %w", ref, err)
-		}
 	}
-	body, err := json.Marshal(metav1.PartialObjectMetadata{
+	if err := r.writeWitness(ctx, old); err != nil {
+		return fmt.Errorf("writing %s, which will tell whether the children are orphaned: %w", r.witnessRef(r.ownerID()), err)
+	}
+	r.reconciler.metrics.wrote("metadata")
+	err := r.confirmOwner(ctx)
+	if !errors.Is(err, errOutdated) {
+		return err
+	}
+	// The witness may have come too late to see how the owner was deleted, and in doubt the children stay.
+	r.reconciler.noteOrphaning(r.subject.item)
+	const orphaned = `{"metadata":{"ownerReferences":null}}`
+	_, failure := r.reconciler.client.Patch(ctx, r.witnessRef(r.ownerID()), types.MergePatchType, r.reconciler.manager, []byte(orphaned))
+	if kube.IsNotFound(failure) {
+		return err
+	}
+	return errors.Join(err, failure)
+}
+
+// writeWitness changes an old witness in place, since a moment without one would say that the children are to go.
+func (r *Run) writeWitness(ctx context.Context, old *metav1.ObjectMeta) error {
+	ref, client := r.witnessRef(r.ownerID()), r.reconciler.client
+	witness := metav1.PartialObjectMetadata{
 		TypeMeta: metav1.TypeMeta{APIVersion: ref.Resource.APIVersion(), Kind: ref.Resource.Kind},
 		ObjectMeta: metav1.ObjectMeta{
 			Name: ref.Name, Labels: map[string]string{caches.ManagedByLabel: r.reconciler.env.App},
 			OwnerReferences: []metav1.OwnerReference{r.ownerReference()},
 		},
-	})
+	}
+	if old != nil {
+		witness.ResourceVersion = old.ResourceVersion
+	}
+	body, err := json.Marshal(witness)
 	if err != nil {
 		return err
 	}
-	_, err = client.Create(ctx, kube.Ref{Resource: ref.Resource, Namespace: ref.Namespace}, r.reconciler.manager, body)
-	if err != nil {
-		return fmt.Errorf("creating %s, which will tell whether the children are orphaned: %w", ref, err)
+	if old != nil {
+		_, err = client.Patch(ctx, ref, types.MergePatchType, r.reconciler.manager, body)
+	} else {
+		_, err = client.Create(ctx, kube.Ref{Resource: ref.Resource, Namespace: ref.Namespace}, r.reconciler.manager, body)
 	}
-	r.reconciler.metrics.wrote("metadata")
-	return nil
+	return err
 }
 
 // askWitness reports whether a terminating owner's witness has lost its reference.
