@@ -151,9 +151,12 @@ func TestAnAnnotatedGatewayIsSolvedThroughAnHTTPRoute(t *testing.T) {
 	w.acme("{http01: {gatewayHTTPRoute: {}}}")
 	w.apply("Gateway", "door", ` metadata: {name: door, annotations: {cert-manager.io/issuer: issuer, cert-manager.io/private-key-algorithm: ECDSA}}, spec: {listeners: [
 		{name: plain, protocol: HTTP}, {name: a, protocol: HTTPS, hostname: $ZONE, tls: {certificateRefs: [{name: door-tls}]}},
+		{name: again, protocol: HTTPS, hostname: $ZONE, tls: {certificateRefs: [{name: door-tls}]}},
 		{name: b, protocol: TLS, hostname: through.$ZONE, tls: {mode: Passthrough, certificateRefs: [{name: other}]}}]}`)
 	w.start()
-	w.ready("door-tls", 1)
+	if names := w.ready("door-tls", 1).Spec.DNSNames; len(names) != 2 {
+		t.Errorf("cert-manager lists the hostname of each listener, and got %q", names)
+	}
 	site.took("HTTPRoute door")
 	w.tidy()
 	w.none("HTTPRoute")
@@ -181,7 +184,7 @@ func TestIngressEditsAreFollowedButDormantOnesAreReportedFirst_C15(t *testing.T)
 	if c := w.ready("old", 1); !cmp.Equal(c.Spec.Usages, pki.DefaultUsages()) {
 		t.Errorf("a dormant change was applied: %q", c.Spec.Usages)
 	}
-	if c := w.ready("new", 1); !cmp.Equal([][]string{c.Spec.DNSNames, c.Spec.IPAddresses, c.Spec.Usages}, [][]string{{"a.test"}, {"127.0.0.1"}, {"client auth"}}) || c.Labels["team"] != "web" {
+	if c := w.ready("new", 1); !cmp.Equal([][]string{c.Spec.DNSNames, c.Spec.IPAddresses, c.Spec.Usages}, [][]string{{"a.test", "a.test"}, {"127.0.0.1"}, {"client auth"}}) || c.Labels["team"] != "web" {
 		t.Errorf("derived %+v", c)
 	}
 

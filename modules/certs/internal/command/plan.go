@@ -214,7 +214,8 @@ func (p *plan) followEdit(kind string, owner metav1.Object, existing, wanted *ap
 			wanted.Name, strings.Join(change.Held, ", "))
 	}
 	if change.Untidy {
-		p.add(note, kind, owner, "Certificate %q has repeats or stray spaces in spec.dnsNames, and will until the names are edited", wanted.Name)
+		p.add(note, kind, owner, "Certificate %q differs by repeats or stray spaces in spec.dnsNames, and will until the names are edited",
+			wanted.Name)
 	}
 }
 

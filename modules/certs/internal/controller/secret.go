@@ -33,7 +33,7 @@ func (r *certificateRun) repair(ctx context.Context) error {
 		err = r.write(ctx, material)
 	}
 	if isUnmet(err) {
-		r.remark = "; the Secret is not: " + err.Error()
+		r.remark = "; its Secret cannot be brought up to date: " + err.Error()
 	}
 	return retryable(err)
 }

@@ -38,6 +38,13 @@ func more(into *[]string) setter {
 	}
 }
 
+func withRepeats(into *[]string) setter {
+	return func(value string) error {
+		*into = append(*into, list(value)...)
+		return nil
+	}
+}
+
 func quoted(into *[]string) setter {
 	return func(value string) (err error) {
 		if value != "" {
@@ -66,7 +73,7 @@ func number(into **int32) setter {
 // translate sets the fields that annotations stand for.
 func translate(annotations map[string]string, s *api.CertificateSpec) error {
 	setters := map[string]setter{
-		"common-name": text(&s.CommonName), "alt-names": more(&s.DNSNames), "ip-sans": more(&s.IPAddresses),
+		"common-name": text(&s.CommonName), "alt-names": withRepeats(&s.DNSNames), "ip-sans": more(&s.IPAddresses),
 		"email-sans": more(&s.EmailAddresses), "uri-sans": more(&s.URIs),
 		"subject-organizations": quoted(&s.Subject.Organizations), "subject-organizationalunits": quoted(&s.Subject.OrganizationalUnits),
 		"subject-countries": quoted(&s.Subject.Countries), "subject-provinces": quoted(&s.Subject.Provinces),

@@ -111,9 +111,10 @@ func (d *Derived) build(owner *metav1.ObjectMeta, apiVersion, kind string, hosts
 			Spec: api.CertificateSpec{SecretName: secret, IssuerRef: issuer, Usages: pki.DefaultUsages()},
 		}
 		delete(c.Labels, "applyset.kubernetes.io/part-of")
-		for _, host := range appendNew(nil, hosts[secret]...) {
+		// A repeated name stays repeated, since cert-manager would otherwise edit the Certificate and issue it again.
+		for _, host := range hosts[secret] {
 			if net.ParseIP(host) != nil {
-				c.Spec.IPAddresses = append(c.Spec.IPAddresses, host)
+				c.Spec.IPAddresses = appendNew(c.Spec.IPAddresses, host)
 			} else {
 				c.Spec.DNSNames = append(c.Spec.DNSNames, host)
 			}

@@ -2,6 +2,7 @@ package shim
 
 import (
 	"encoding/json"
+	"slices"
 	"testing"
 
 	networkingv1 "k8s.io/api/networking/v1"
@@ -25,6 +26,25 @@ func TestAnEmptyIngressClassOverridesNothing(t *testing.T) {
 	}
 	if _, has := d.Certificates[0].Annotations[api.OverrideIngressClass]; has {
 		t.Error("the solver's class is overridden")
+	}
+}
+
+func TestRepeatedNamesAreCopiedAsCertManagerCopiesThem(t *testing.T) {
+	d, err := FromIngress(&networkingv1.Ingress{
+		ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{issuerKey: "issuer", api.Group + "/alt-names": "b.test,a.test"}},
+		Spec:       networkingv1.IngressSpec{TLS: []networkingv1.IngressTLS{{Hosts: []string{"a.test", "a.test"}, SecretName: "web"}}},
+	}, api.IssuerRef{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	derived := d.Certificates[0]
+	if got := derived.Spec.DNSNames; !slices.Equal(got, []string{"a.test", "a.test", "b.test", "a.test"}) {
+		t.Errorf("got %q", got)
+	}
+	existing := *derived
+	existing.Spec.DNSNames = []string{"a.test", "b.test"}
+	if change := Update(&existing, derived); len(change.Fields) > 0 {
+		t.Errorf("a Certificate that lacks only the repeats is edited: %+v", change)
 	}
 }
 

@@ -27,7 +27,7 @@ type Change struct {
 	// Held are fields that differ because cert-manager ignored an edit. Setting them could issue a
 	// certificate on the day of the switch, so they wait for the next edit of one of their annotations.
 	Held []string
-	// Untidy says that dnsNames has repeats or stray spaces, as cert-manager copies them. They stay until the names are edited.
+	// Untidy says that dnsNames differs only in repeats or stray spaces. It stays so until the names are edited.
 	Untidy bool
 	// Metadata says that labels or annotations were set, and Labels that labels were.
 	Metadata, Labels bool
@@ -60,13 +60,15 @@ func followDormant(have, want *api.CertificateSpec) (changed []string) {
 	return changed
 }
 
+func tidy(names []string) []string { return appendNew(nil, list(strings.Join(names, ","))...) }
+
 // Update brings an existing Certificate in line with a derived one. Fields that no annotation stands for stay.
 func Update(existing, derived *api.Certificate) Change {
 	var c Change
 	have, want := &existing.Spec, &derived.Spec
 	follow(&c.Fields, "secretName", &have.SecretName, want.SecretName)
 	follow(&c.Fields, "commonName", &have.CommonName, want.CommonName)
-	if slices.Equal(appendNew(nil, list(strings.Join(have.DNSNames, ","))...), want.DNSNames) {
+	if slices.Equal(tidy(have.DNSNames), tidy(want.DNSNames)) {
 		c.Untidy = !slices.Equal(have.DNSNames, want.DNSNames)
 	} else {
 		follow(&c.Fields, "dnsNames", &have.DNSNames, want.DNSNames)
