@@ -149,6 +149,16 @@ func movesKeepTheValue(l *lab) {
 	l.gone("PushSecret", "old")
 	stays("the deletion of a PushSecret that another has replaced")
 
+	l.apply("PushSecret", "beside", "%s", strings.Replace(pushOf("moved", "store", "name: source", ""), "$NS", "secret/$NS", 1))
+	l.apply("PushSecret", "namesake", "%s", pushOf("other/moved", "store", "name: source", ""))
+	for _, name := range []string{"beside", "namesake"} {
+		l.pushed(name)
+		l.remove("PushSecret", name)
+		l.gone("PushSecret", name)
+	}
+	stays("the deletion of a PushSecret whose secret another reaches through another store")
+	l.inVault("other/moved", "")
+
 	l.apply("PushSecret", "new", "%s", strings.Replace(pushOf("moved", "alias", "name: source", ""), "$NS", "secret/$NS", 1))
 	l.pushed("new")
 	stays("another spelling of the key")
@@ -200,4 +210,43 @@ func (l *lab) tokenStore(name, token, fields string) {
 	l.Helper()
 	const spec = "spec: {provider: {vault: {server: %q, %s, auth: {tokenSecretRef: {name: %s, key: v}}}}}"
 	l.apply("SecretStore", name, spec, vaultURL(l), strings.ReplaceAll(fields, "$NS", l.ns), token)
+}
+
+func aTemplateNeverWidensAPushUnasked(l *lab) {
+	l.vaultStore()
+	l.apply("Secret", "source", `stringData: {public: '{"v":"1"}'}`)
+	const head = "secretStoreRefs: [{name: store}], selector: {secret: {name: source}}, template: {data: {public: '{{ .public }}'}}"
+	pushes := map[string]string{
+		"whole":  "data: [{match: {remoteRef: {remoteKey: $NS/whole}}}]",
+		"bundle": "dataTo: [{storeRef: {name: store}, remoteKey: $NS/bundle}]",
+		"each":   "dataTo: [{storeRef: {name: store}, rewrite: [{regexp: {source: ^, target: $NS/}}]}]",
+	}
+	for name, entries := range pushes {
+		l.apply("PushSecret", name, "spec: {%s, %s}", head, entries)
+		l.pushed(name)
+	}
+
+	l.patch("Secret", "source", `stringData: {private: '{"v":"2"}'}`)
+	for name := range pushes {
+		got := l.says("PushSecret", name, "False Errored").Status.Ready().Message
+		if !strings.Contains(got, `"private"`) || !strings.Contains(got, "mergePolicy") {
+			l.Errorf("%s says %s", name, got)
+		}
+	}
+	l.inVault("whole", `{"public":"{\"v\":\"1\"}"}`)
+	l.inVault("bundle", `{"public":"{\"v\":\"1\"}"}`)
+	l.inVault("private", "")
+
+	for name := range pushes {
+		l.patch("PushSecret", name, "spec: {template: {mergePolicy: Merge}}")
+	}
+	l.inVault("whole", `{"private":"{\"v\":\"2\"}","public":"{\"v\":\"1\"}"}`)
+	l.inVault("private", `{"v":"2"}`)
+
+	// With the source's keys in the store, there is nothing left to hold back.
+	for name := range pushes {
+		l.pushed(name)
+		l.patch("PushSecret", name, "spec: {template: {mergePolicy: Replace}}")
+		l.pushed(name)
+	}
 }

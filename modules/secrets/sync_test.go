@@ -38,6 +38,7 @@ func TestOnACluster(t *testing.T) {
 			"immutable keeps what is there":             immutableKeepsWhatIsThere,
 			"sources never destroy remote values":       sourcesNeverDestroyRemoteValues,
 			"a push that never worked can be deleted":   aPushThatNeverWorkedCanBeDeleted,
+			"a template never widens a push unasked":    aTemplateNeverWidensAPushUnasked,
 			"a move keeps the value":                    movesKeepTheValue,
 			"a wrong store deletes nothing":             aWrongStoreDeletesNothing,
 			"only refreshes follow inputs":              onlyRefreshesFollowInputs,

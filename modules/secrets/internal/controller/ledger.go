@@ -3,6 +3,7 @@ package controller
 import (
 	"fmt"
 	"maps"
+	"path"
 	"reflect"
 	"slices"
 	"strings"
@@ -83,7 +84,7 @@ func storeRefOf(store string) api.StoreRef {
 	return api.StoreRef{Kind: kind, Name: name}
 }
 
-// remoteKeyOf is the key under which the PushSecrets that write one remote secret are found.
+// remoteKeyOf is the key under which the PushSecrets that write one remote secret through one store are found.
 func remoteKeyOf(namespace, store string, data api.PushData) string {
 	if storeRefOf(store).Kind == api.KindClusterStore {
 		namespace = ""
@@ -91,10 +92,15 @@ func remoteKeyOf(namespace, store string, data api.PushData) string {
 	return fmt.Sprint(namespace, " ", store, " ", data.Match.Remote.Key)
 }
 
+// aliasKeyOf is the key under which a namespace's PushSecrets that may reach one remote secret by other stores or paths are found.
+func aliasKeyOf(namespace string, data api.PushData) string {
+	return namespace + "/" + path.Base(string(data.Match.Remote.Key))
+}
+
 func remoteKeysOf(p *api.PushSecret) (all []string) {
 	for store, pushed := range p.Status.SyncedPushSecrets {
 		for _, data := range pushed {
-			all = append(all, remoteKeyOf(p.Namespace, store, data))
+			all = append(all, remoteKeyOf(p.Namespace, store, data), aliasKeyOf(p.Namespace, data))
 		}
 	}
 	slices.Sort(all)

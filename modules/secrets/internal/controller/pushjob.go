@@ -10,8 +10,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/pintle-dev/pintle/modules/secrets/internal/api"
+	"github.com/pintle-dev/pintle/modules/secrets/internal/keys"
 	"github.com/pintle-dev/pintle/modules/secrets/internal/render"
 	"github.com/pintle-dev/pintle/modules/secrets/internal/stores"
 )
@@ -27,6 +29,8 @@ type pushJob struct {
 	pushed   ledger
 	journal  *journal
 	removals []removal
+	// untemplated has the sources' keys that the template leaves out, unless its mergePolicy asks for them.
+	untemplated sets.Set[string]
 }
 
 // destination is a store that is pushed to.
@@ -139,13 +143,19 @@ func (j *pushJob) read(ctx context.Context, result *retrieved) ([]*corev1.Secret
 		return all, nil
 	}
 	// In a push, a template adds to the source's keys whatever its mergePolicy, as in External Secrets Operator.
-	template := *j.spec.Template
-	template.MergePolicy = api.Merge
+	template := j.spec.Template
+	j.untemplated = sets.New[string]()
 	var rendered []*corev1.Secret
 	for _, secret := range all {
-		content, err := render.Target(ctx, &template, secret.Data, j.templates, false)
+		content, err := render.Target(ctx, template, secret.Data, j.templates, false)
 		if err != nil {
 			return nil, err
+		}
+		for key, value := range secret.Data {
+			if _, templated := content.Data[key]; !templated {
+				content.Data[key] = value
+				j.untemplated.Insert(key, keys.UnconvertKey(key))
+			}
 		}
 		rendered = append(rendered, &corev1.Secret{Data: content.Data, Type: corev1.SecretType(template.Type), ObjectMeta: metav1.ObjectMeta{
 			Labels: labels.Merge(secret.Labels, content.Labels), Annotations: labels.Merge(secret.Annotations, content.Annotations),
@@ -156,6 +166,9 @@ func (j *pushJob) read(ctx context.Context, result *retrieved) ([]*corev1.Secret
 
 // write enters in the ledger only what it stored, so a value that was there before is never deleted.
 func (j *pushJob) write(ctx context.Context, to destination, entries []entry) error {
+	if err := j.checkWidening(ctx, to, entries); err != nil {
+		return fmt.Errorf("pushing to the %s: %w", to.ref, err)
+	}
 	keep := j.spec.UpdatePolicy == "IfNotExists"
 	// Where a store has no properties, the entries for one key replace each other, so only the last is sent.
 	last := map[string]int{}

@@ -32,6 +32,8 @@ type removal struct {
 	// unreachable says why there is no session, and keptBecause why the value stays.
 	unreachable error
 	keptBecause string
+	// aliases are other PushSecrets' values that may be this one, which only the provider can tell.
+	aliases []remote
 }
 
 // declares reports whether a spec asks for a value that was pushed, whatever has become of the sources and of the stores' labels.
@@ -76,26 +78,62 @@ func (p *pusher) removalsOf(ctx context.Context, givenUp func(api.StoreRef, api.
 			if err != nil {
 				return nil, err
 			}
+			r.aliases, err = p.aliasesOf(ctx, r)
+			if err != nil {
+				return nil, err
+			}
 			all = append(all, r)
 		}
 	}
 	return all, nil
 }
 
+const pushedElsewhere = "another PushSecret pushes it too"
+
+// isOtherLiving reports whether a PushSecret is another one, and is not being deleted.
+func (p *pusher) isOtherLiving(other *api.PushSecret) bool {
+	return other.UID != p.run.Object.UID && other.DeletionTimestamp == nil
+}
+
 // pushedByAnother returns a reason to keep a value that a living PushSecret pushes too, as when one is renamed.
 func (p *pusher) pushedByAnother(ctx context.Context, r removal) (string, error) {
 	others, err := p.byRemoteKey.Lookup(ctx, remoteKeyOf(p.namespace, r.store, r.data))
 	for _, other := range others {
-		if other.UID == p.run.Object.UID || other.DeletionTimestamp != nil {
+		if !p.isOtherLiving(other) {
 			continue
 		}
 		for _, data := range other.Status.SyncedPushSecrets[r.store] {
 			if data.Match.Remote.Key == r.data.Match.Remote.Key && r.touches(data) {
-				return "another PushSecret pushes it too", nil
+				return pushedElsewhere, nil
 			}
 		}
 	}
 	return "", err
+}
+
+// aliasesOf keeps to the PushSecret's namespace, so that it uses no other tenant's credentials and waits for none of their stores.
+func (p *pusher) aliasesOf(ctx context.Context, r removal) (all []remote, err error) {
+	alias := aliasKeyOf(p.namespace, r.data)
+	others, err := p.byRemoteKey.Lookup(ctx, alias)
+	theirs := p.sourcesIn(p.namespace)
+	for _, other := range others {
+		if !p.isOtherLiving(other) {
+			continue
+		}
+		for store, pushed := range other.Status.SyncedPushSecrets {
+			for _, data := range pushed {
+				if aliasKeyOf(p.namespace, data) != alias || !r.touches(data) {
+					continue
+				}
+				ref := storeRefOf(store)
+				theirs.addStore(ctx, ref)
+				if session := theirs.sessions[ref]; session != nil {
+					all = append(all, remote{session, data.Match.Remote.Key})
+				}
+			}
+		}
+	}
+	return all, err
 }
 
 // touches reports whether the removal would take away some of what another entry pushes to the same secret.
@@ -143,6 +181,10 @@ func (j *pushJob) withdraw(ctx context.Context, entries [][]entry) (kept []strin
 	}
 	claims, known := j.claims(ctx, entries), identities{}
 	for _, r := range j.removals {
+		r.keptBecause, err = r.whyKept(ctx, known)
+		if err != nil {
+			return kept, fmt.Errorf("removing %q from the %s: %w", r.id, r.store, err)
+		}
 		if r.keptBecause != "" {
 			kept = append(kept, fmt.Sprintf("%q is left in the %s: %s", r.id, r.store, r.keptBecause))
 			j.journal.set(r.store, r.id, nil)
@@ -153,6 +195,23 @@ func (j *pushJob) withdraw(ctx context.Context, entries [][]entry) (kept []strin
 		}
 	}
 	return kept, nil
+}
+
+// whyKept returns "" if the value may go.
+func (r removal) whyKept(ctx context.Context, known identities) (string, error) {
+	if r.keptBecause != "" || r.session == nil {
+		return r.keptBecause, nil
+	}
+	for _, alias := range r.aliases {
+		same, err := known.same(ctx, remote{r.session, r.data.Match.Remote.Key}, alias)
+		if err != nil {
+			return "", fmt.Errorf("asking whether it is the %q that another PushSecret pushes: %w", alias.key, err)
+		}
+		if same {
+			return pushedElsewhere, nil
+		}
+	}
+	return "", nil
 }
 
 // remove spares a value that is still claimed under another name. Two stores can lead to one Vault, and two keys to one secret.

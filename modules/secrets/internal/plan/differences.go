@@ -118,6 +118,9 @@ func (p *Planner) pushDifferences(o judged, all inventory) (notes []string) {
 	if pushesWhole && slices.ContainsFunc(spec.DataTo, func(to api.PushTo) bool { return to.RemoteKey != "" }) {
 		notes = append(notes, "dataTo.remoteKey is pushed too, which ESO leaves out beside a whole Secret in data")
 	}
+	if t := spec.Template; t != nil && t.MergePolicy != api.Merge && len(t.Data)+len(t.From) > 0 && (pushesWhole || len(spec.DataTo) > 0) {
+		notes = append(notes, "if only the template's keys were pushed so far, the source's own are added only under mergePolicy: Merge")
+	}
 	byProvider := map[string]string{
 		"vault":      "custom metadata in Vault stays, and so do all the digits of large integers",
 		"aws":        "others' tags, policies and properties stay, and options apply even if the value is the same",

@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/pintle-dev/pintle/modules/secrets/internal/validate"
 	"github.com/pintle-dev/pintle/modules/secrets/provider"
 	"github.com/pintle-dev/pintle/modules/secrets/provider/fake"
+	"github.com/pintle-dev/pintle/modules/secrets/provider/webhook"
 )
 
 func TestEveryDocumentIsJudgedWhateverTheLineEndings(t *testing.T) {
@@ -58,5 +60,34 @@ func TestFilesAreJudgedTogetherAndHiddenOnesAreNotRead(t *testing.T) {
 	const want = "[accepted1 accepted1 accepted1 blocked0 blocked0 blocked0 accepted0 accepted0 accepted0 accepted0 unsupported0]"
 	if fmt.Sprint(got) != want || err != nil {
 		t.Errorf("got %v, %v", got, err)
+	}
+}
+
+func TestFilesAreBlockedByWhatTheirStoreCannotDo(t *testing.T) {
+	const input = `
+{apiVersion: external-secrets.io/v1, kind: SecretStore, metadata: {name: hook},
+  spec: {provider: {webhook: {url: "http://127.0.0.1/", result: {}}}}}
+---
+{apiVersion: external-secrets.io/v1, kind: ExternalSecret, metadata: {name: reads},
+  spec: {secretStoreRef: {name: hook}, dataFrom: [{extract: {key: a}}]}}
+---
+{apiVersion: external-secrets.io/v1, kind: ExternalSecret, metadata: {name: finds},
+  spec: {secretStoreRef: {name: hook}, dataFrom: [{find: {name: {regexp: a}}}]}}
+---
+{apiVersion: external-secrets.io/v1alpha1, kind: PushSecret, metadata: {name: pushes},
+  spec: {secretStoreRefs: [{name: hook}], selector: {secret: {name: s}}}}
+`
+	p := &Planner{Rules: &validate.Rules{Providers: map[string]provider.Provider{"webhook": webhook.New(webhook.Options{})}}}
+	found, err := p.Files([]string{"-"}, strings.NewReader(input))
+	var got []string
+	for _, f := range found {
+		got = append(got, strings.TrimSpace(string(f.Verdict)+" "+f.Detail))
+	}
+	want := []string{
+		"accepted", "accepted", "blocked the SecretStore hook: find, with this provider, is not supported",
+		"blocked the SecretStore hook: a push, with this provider, is not supported",
+	}
+	if !slices.Equal(got, want) || err != nil {
+		t.Errorf("got %q, %v", got, err)
 	}
 }

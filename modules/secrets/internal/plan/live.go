@@ -146,18 +146,8 @@ func whyExternal(o *api.Object, spec *api.ExternalSpec, t layout.Target, found *
 
 func (p *Planner) foreseePush(ctx context.Context, o judged, all inventory) error {
 	spec, _ := p.Push(o.Spec)
-	refs := all.storesOf(spec, o.Object.Namespace)
-	if len(refs) == 0 {
+	if len(all.storesOf(spec, o.Object.Namespace)) == 0 {
 		return obstructed("spec.secretStoreRefs selects no store")
-	}
-	for _, ref := range refs {
-		store, _ := all.find(ref, "")
-		if store.Verdict == Ignored {
-			continue
-		}
-		if err := p.checkPushTo(spec, store.Object); err != nil {
-			return obstructed("the %s %s: %w", ref.kind, ref.name, err)
-		}
 	}
 	if err := p.checkInputs(ctx, o.Object, spec.Template, all); err != nil {
 		return err

@@ -80,10 +80,41 @@ func (p *Planner) openFor(ctx context.Context, store *api.Object, namespace stri
 	return err
 }
 
+func (p *Planner) onlyReadsByKey(name string) bool {
+	_, limited := p.Providers[name].(interface{ OnlyReadsByKey() })
+	return limited
+}
+
+// checkAbilities checks that the stores of a valid object, where they are known, can do what it asks of them.
+func (p *Planner) checkAbilities(o judged, all inventory) error {
+	switch o.Object.Kind {
+	case "ExternalSecret", "ClusterExternalSecret":
+		spec := p.externalSpecOf(o.Object)
+		for _, from := range spec.DataFrom {
+			store := spec.StoreOf(from.Source)
+			if from.Find != nil && p.onlyReadsByKey(p.providerAt(o, all, store)) {
+				return fmt.Errorf("the %s %s: %w", store.Kind, store.Name, &provider.UnsupportedError{Field: "find, with this provider,"})
+			}
+		}
+	case "PushSecret":
+		spec, _ := p.Push(o.Spec)
+		for _, ref := range all.storesOf(spec, o.Object.Namespace) {
+			store, exists := all.find(ref, o.File)
+			if !exists || store.Verdict == Ignored {
+				continue
+			}
+			if err := p.checkPushTo(spec, store.Object); err != nil {
+				return fmt.Errorf("the %s %s: %w", ref.kind, ref.name, err)
+			}
+		}
+	}
+	return nil
+}
+
 // checkPushTo checks that a store takes a push, and the options of the entries that go to it.
 func (p *Planner) checkPushTo(spec *api.PushSpec, store *api.Object) error {
 	name, _ := p.providerOf(store)
-	if p.readOnly[name] {
+	if p.readOnly[name] || p.onlyReadsByKey(name) {
 		return &provider.UnsupportedError{Field: "a push, with this provider,"}
 	}
 	var metadata []json.RawMessage

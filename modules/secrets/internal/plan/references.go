@@ -112,7 +112,8 @@ func (p *Planner) dependencies(o *api.Object, all inventory) []reference {
 	return nil
 }
 
-// followDependencies blocks an object whose store or generator would not be served. One that is absent counts only in a cluster.
+// followDependencies blocks an object whose store or generator would not be served, or cannot do what is asked.
+// One that is absent counts only in a cluster.
 func (p *Planner) followDependencies(o judged, all inventory) {
 	for _, ref := range p.dependencies(o.Object, all) {
 		switch found, exists := all.find(ref, o.File); {
@@ -123,6 +124,9 @@ func (p *Planner) followDependencies(o judged, all inventory) {
 			o.Verdict, o.Detail = Blocked, fmt.Sprintf("the %s %s is %s", ref.kind, ref.name, found.Verdict)
 			return
 		}
+	}
+	if err := p.checkAbilities(o, all); err != nil {
+		o.Verdict, o.Detail = Blocked, err.Error()
 	}
 }
 

@@ -56,6 +56,9 @@ func (c config) templates() map[string]string {
 
 func (webhook) Name() string { return "webhook" }
 
+// OnlyReadsByKey tells a plan, which has no client when it judges files, that there is no find and no push.
+func (webhook) OnlyReadsByKey() {}
+
 func (webhook) Validate(raw json.RawMessage, scope provider.Scope) error {
 	var c config
 	if err := provider.Decode(raw, &c); err != nil {
