@@ -221,6 +221,7 @@ func (m Match[T]) Where(predicate func(*T) bool) Match[T] {
 
 // IncludeSystemNamespaces lets admission rules see kube-system and the app's own namespace.
 // It is refused for the kinds that the app needs in order to start, such as Pods and Secrets.
+// It also lets a reconciler of Namespaces see the system namespaces.
 func (m Match[T]) IncludeSystemNamespaces() Match[T] {
 	m.binding.IncludeSystem = true
 	return m

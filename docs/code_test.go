@@ -111,7 +111,7 @@ func (b block) parse(positions *token.FileSet, packages map[string]string) ([]*a
 		}
 		files = append(files, file)
 		isWhole := b.isFile() && i == 0
-		for _, name := range file.Unresolved { //nolint:staticcheck // See above.
+		for _, name := range file.Unresolved {
 			if common, isCommon := commonNames[name.Name]; isCommon && !added[name.Name] {
 				added[name.Name] = true
 				pending = append(pending, "package "+file.Name.Name+";"+common)

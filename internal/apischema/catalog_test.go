@@ -30,7 +30,7 @@ func TestAMisspeltKindIsRefusedWithTheNearest(t *testing.T) {
 		{"", "v1 Pod", ""},
 		{"", "v1 Binding", ""},
 		{"", "v1 pod", `v1 has no kind "pod" (did you mean "Pod"?)`},
-		{"", "apps/v1 Deplyoment", `(did you mean "Deployment"?)`},
+		{"", "apps/v1 Deploymetn", `(did you mean "Deployment"?)`},
 		{"", "v1 Deployment", `(did you mean "Deployment" in apps/v1?)`},
 		{"", "app/v1 Deployment", `(did you mean "Deployment" in apps/v1?)`},
 		{"", "apps/v2 Deployment", `(did you mean "Deployment" in apps/v1?)`},

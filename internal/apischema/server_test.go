@@ -38,7 +38,7 @@ var fields = [][]string{
 		"{any: {thing: null}}", "{shut: {b: 1}}"},
 	{"anything", "{x-kubernetes-preserve-unknown-fields: true}", "[{a: 1}]", "{a: {b: 1}}"},
 	{"template", "{type: object, x-kubernetes-embedded-resource: true, x-kubernetes-preserve-unknown-fields: true}",
-		"{apiVersion: v1, kind: Pod, metadata: {name: a}, spec: {}}", "{kind: Pod}", "{apiVersion: v1, kind: Pod, metadata: {nmae: a}}"},
+		"{apiVersion: v1, kind: Pod, metadata: {name: a}, spec: {}}", "{kind: Pod}", "{apiVersion: v1, kind: Pod, metadata: {naem: a}}"},
 	{"source", "{type: object, properties: {a: {type: string}, b: {type: string}}, oneOf: [{required: [a]}, {required: [b]}]}",
 		"{a: x}", "{a: x, b: x}"},
 	{"word", "{type: string, allOf: [{minLength: 2}], anyOf: [{pattern: a}, {pattern: b}], not: {enum: [ab]}}", "aa", "a", "cc", "ab"},

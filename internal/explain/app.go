@@ -81,8 +81,9 @@ func Describe(app *decl.App, in decl.Install, p *policy.Policy, rights []manifes
 		described := Capability{Name: c.Name, Description: c.Description, Rules: rulesOf(c, in, p)}
 		for _, controller := range app.Controllers {
 			if controller.Capability == c {
+				leftOut := slices.Concat(in.Ignored, controller.SkippedNamespaces(in.Namespace))
 				described.Controllers = append(described.Controllers, Controller{
-					controller.ID, controller.Site.String(), controller.String(), terms(controller.Confined(in.Ignored)),
+					controller.ID, controller.Site.String(), controller.String(), terms(controller.Confined(leftOut)),
 				})
 			}
 		}

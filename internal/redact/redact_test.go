@@ -52,7 +52,7 @@ func TestEveryFormOfAValueIsMasked(t *testing.T) {
 		"base64":      func(v string) string { return base64.StdEncoding.EncodeToString([]byte(v)) },
 		"base64url":   func(v string) string { return base64.RawURLEncoding.EncodeToString([]byte(v)) },
 		"hex":         func(v string) string { return fmt.Sprintf("%x", v) },
-		"bytes":       func(v string) string { return unquoted(fmt.Sprint([]byte(v))) },
+		"bytes":       func(v string) string { return unquoted(fmt.Sprintf("%d", []byte(v))) },
 	}
 	alphabet := []rune("abcXYZ019&<>\"'\\/#?%+:@= \n\té世\x01")
 	random := rand.New(rand.NewPCG(1, 2))

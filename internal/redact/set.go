@@ -222,7 +222,7 @@ func (s *Set) addForms(text string, address bool) bool {
 	inHex := hex.EncodeToString(head)
 	s.addForm(form{of: v, text: inHex, alphabet: hexAlphabet, after: more})
 	s.addForm(form{of: v, text: strings.ToUpper(inHex), alphabet: hexAlphabet, after: more})
-	s.addForm(form{of: v, text: strings.Trim(fmt.Sprint(head), "[]"), alphabet: decimalAlphabet, after: more})
+	s.addForm(form{of: v, text: strings.Trim(fmt.Sprintf("%d", head), "[]"), alphabet: decimalAlphabet, after: more})
 	return true
 }
 
