@@ -6,15 +6,13 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	dto "github.com/prometheus/client_model/go"
-
-	"github.com/pintle-dev/pintle/modules/secrets/internal/api"
 )
 
 // collector makes the metrics of objects from their records when it is scraped.
 type collector struct {
 	*memory
 	calls, errors, overdue, lateness *prometheus.Desc
-	// conditions and durations are by kind.
+	// conditions and durations are by kind, in lower case.
 	conditions, durations map[string]*prometheus.Desc
 }
 
@@ -30,11 +28,10 @@ func newCollector(all *memory) *collector {
 		overdue:  desc("refresh_overdue", "ExternalSecrets whose refresh is over 10 seconds late."),
 		lateness: desc("refresh_overdue_seconds", "How late the latest refresh is."),
 	}
-	for _, kind := range []string{"ExternalSecret", "PushSecret", api.KindStore, api.KindClusterStore, "ClusterExternalSecret"} {
-		prefix := strings.ToLower(kind)
-		c.conditions[kind] = prometheus.NewDesc(prefix+"_status_condition", "1 for the status that the condition has.",
+	for _, kind := range []string{"externalsecret", "pushsecret", "secretstore", "clustersecretstore", "clusterexternalsecret"} {
+		c.conditions[kind] = prometheus.NewDesc(kind+"_status_condition", "1 for the status that the condition has.",
 			[]string{"namespace", "name", "condition", "status"}, nil)
-		c.durations[kind] = prometheus.NewDesc(prefix+"_reconcile_duration", "Nanoseconds that the last sync took.",
+		c.durations[kind] = prometheus.NewDesc(kind+"_reconcile_duration", "Nanoseconds that the last sync took.",
 			[]string{"namespace", "name"}, nil)
 	}
 	return c
@@ -95,9 +92,10 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 			out <- sample{c.calls, labels, true, float64(m.calls)}
 			out <- sample{c.errors, labels, true, float64(m.errors)}
 		}
-		out <- sample{c.durations[m.kind], labels, false, float64(m.took)}
+		kind := strings.ToLower(m.kind)
+		out <- sample{c.durations[kind], labels, false, float64(m.took)}
 		for _, status := range statuses {
-			s := sample{desc: c.conditions[m.kind], labels: []*dto.LabelPair{ready, labels[0], labels[1], status}}
+			s := sample{desc: c.conditions[kind], labels: []*dto.LabelPair{ready, labels[0], labels[1], status}}
 			if m.ready == status.GetValue() {
 				s.value = 1
 			}
