@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -127,6 +128,38 @@ func TestMergeJoinsListsByTheirKeys(t *testing.T) {
 		`subjects: [{kind: User, name: a}, {kind: Group, name: a}]`)
 	wantMerge[corev1.Node](t, "kind: Node", spec("taints")(`{key: a, effect: NoSchedule}`), spec("taints")(`{key: b, effect: NoSchedule}`),
 		spec("taints")(`{key: a, effect: NoSchedule}, {key: b, effect: NoSchedule}`))
+}
+
+func TestMergeLeavesOneOfTheChoicesThatExcludeEachOther(t *testing.T) {
+	container := func(members string) string {
+		return "spec: {template: {spec: {containers: [{name: c, " + members + "}]}}}"
+	}
+	const recreate = `spec: {strategy: {type: Recreate}}`
+	runtimeDefault := container(`securityContext: {seccompProfile: {type: RuntimeDefault}}`)
+	for _, c := range []struct{ have, partial, want string }{
+		{`spec: {strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 1}}}`, recreate, recreate},
+		{
+			`spec: {strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 1}}}`, `spec: {strategy: {type: RollingUpdate}}`,
+			`spec: {strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 1}}}`,
+		},
+		{container(`securityContext: {seccompProfile: {type: Localhost, localhostProfile: a}}`), runtimeDefault, runtimeDefault},
+		{
+			container(`livenessProbe: {exec: {command: [a]}, periodSeconds: 3}`), container(`livenessProbe: {httpGet: {port: 80}}`),
+			container(`livenessProbe: {httpGet: {port: 80}, periodSeconds: 3}`),
+		},
+		{
+			container(`livenessProbe: {exec: {command: [a]}}`), container(`livenessProbe: {periodSeconds: 3}`),
+			container(`livenessProbe: {exec: {command: [a]}, periodSeconds: 3}`),
+		},
+		{
+			container(`lifecycle: {preStop: {exec: {command: [a]}}}`), container(`lifecycle: {preStop: {sleep: {seconds: 5}}}`),
+			container(`lifecycle: {preStop: {sleep: {seconds: 5}}}`),
+		},
+	} {
+		const kind = "apiVersion: apps/v1, kind: Deployment"
+		wantMerge[appsv1.Deployment](t, kind, c.have, c.partial, c.want)
+		wantMerge[unstructured.Unstructured](t, kind, c.have, c.partial, c.want)
+	}
 }
 
 func TestMergeOfCustomListsLosesNoElement(t *testing.T) {

@@ -63,6 +63,7 @@ func (m merger) overlay(dst, src reflect.Value, at place) {
 		dst.Set(src)
 		return
 	}
+	m.dropOtherChoices(dst, src, at)
 	switch src.Kind() {
 	case reflect.Pointer:
 		m.overlay(dst.Elem(), src.Elem(), at)
