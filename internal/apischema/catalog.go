@@ -183,7 +183,8 @@ func (c *Catalog) mayExist(gvk schema.GroupVersionKind) bool {
 			return isSlip(gvk.Kind, known.Kind)
 		}
 		// The group of a custom resource always has a dot.
-		return strings.EqualFold(known.Kind, gvk.Kind) && (!strings.Contains(gvk.Group, ".") || isSlip(gvk.Group, known.Group))
+		isGroupMeant := !strings.Contains(gvk.Group, ".") || isSlip(gvk.Group, known.Group) || isGuessAt(gvk.Group, known.Group)
+		return strings.EqualFold(known.Kind, gvk.Kind) && isGroupMeant
 	}
 	return slices.ContainsFunc(c.known(), isOtherVersion) || !slices.ContainsFunc(c.known(), isMeant)
 }

@@ -35,6 +35,8 @@ func TestAMisspeltKindIsRefusedWithTheNearest(t *testing.T) {
 		{"", "app/v1 Deployment", `(did you mean "Deployment" in apps/v1?)`},
 		{"", "apps/v2 Deployment", `(did you mean "Deployment" in apps/v1?)`},
 		{"", "networking.k8.io/v1 Ingress", `(did you mean "Ingress" in networking.k8s.io/v1?)`},
+		{"", "apps.k8s.io/v1 Deployment", `(did you mean "Deployment" in apps/v1?)`},
+		{"", "rbac.k8s.io/v1 Role", `(did you mean "Role" in rbac.authorization.k8s.io/v1?)`},
 		{"", "v1 Zzzzzzzz", `v1 has no kind "Zzzzzzzz"`},
 		{"", "batch/v1beta1 CronJob", `batch/v1beta1 was removed in Kubernetes 1.25 (did you mean "CronJob" in batch/v1?)`},
 		{"v1.24.3-eks-1", "batch/v1beta1 CronJob", ""},

@@ -45,6 +45,12 @@ func isSlip(given, known string) bool {
 	return given != known && distance(given, known) <= 1 && withoutDigits(given) != withoutDigits(known)
 }
 
+// isGuessAt reports whether a group is written in the pattern of most built-in ones, as "apps.k8s.io" for "apps".
+func isGuessAt(given, known string) bool {
+	first, _, _ := strings.Cut(cmp.Or(known, "core"), ".")
+	return builtins().groups[known] && given == first+".k8s.io"
+}
+
 // isNear reports whether known is worth suggesting in the place of given.
 func isNear(given, known string) bool { return distance(given, known) <= max(2, len(given)/2) }
 

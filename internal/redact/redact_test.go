@@ -213,3 +213,10 @@ func FuzzReplace(f *testing.F) {
 		}
 	})
 }
+
+func TestAShortValueIsMaskedWhenPrintedAsBytes(t *testing.T) {
+	text := fmt.Sprint(map[string][]byte{"pin": []byte("k9!")}, " after 107 tries")
+	if got := setOf("k9!").Replace(text); got != "map[pin:***] after 107 tries" {
+		t.Errorf("got %s", got)
+	}
+}
