@@ -3,6 +3,7 @@ package admission
 import (
 	"context"
 	"fmt"
+	"strings"
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -128,5 +129,34 @@ func TestAMutatorOfRevisionsDoesNotMakeThemMultiply(t *testing.T) {
 	l.must(err)
 	if len(revisions.Items) != 1 || revisions.Items[0].Labels["app"] != "set" {
 		t.Errorf("got %+v", revisions.Items)
+	}
+}
+
+func TestAMutatorThatTakesPodsOutOfTheirSelectorDoesNotMakeThemMultiply(t *testing.T) {
+	l := newLab(t)
+	pintle.When[corev1.Pod](l.c).On(pintle.Create).Mutate("relabel", func(_ context.Context, r *podRequest) error {
+		r.SetLabel("app", "kept")
+		r.SetLabel("tier", "web")
+		return nil
+	})
+	l.start()
+	kept := running("kept")
+	kept.Spec.Template.Labels = map[string]string{"app": "kept", "tier": "unselected"}
+	l.must(l.createDeployment(kept))
+	l.settled("kept", 1)
+
+	l.must(l.createDeployment(running("lost")))
+	testenv.Eventually(t, func() error {
+		sets, err := l.client.AppsV1().ReplicaSets(l.ns).List(t.Context(), metav1.ListOptions{LabelSelector: "app=lost"})
+		l.must(err)
+		if len(sets.Items) != 1 || !strings.Contains(fmt.Sprint(sets.Items[0].Status.Conditions), "selects its Pods (app=lost,") {
+			return fmt.Errorf("no ReplicaSet says why it has no Pods: %d exist", len(sets.Items))
+		}
+		return nil
+	})
+	pods, err := l.client.CoreV1().Pods(l.ns).List(t.Context(), metav1.ListOptions{})
+	l.must(err)
+	if len(pods.Items) != 1 || pods.Items[0].Labels["tier"] != "web" {
+		t.Errorf("want one relabelled Pod, got %d Pods", len(pods.Items))
 	}
 }

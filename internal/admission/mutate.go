@@ -56,6 +56,9 @@ func (x *exchange) mutate(ctx context.Context, rules []matched) {
 		if o.err == nil && reflect.ValueOf(o.object).IsNil() {
 			o.err = errors.New("it set Request.Object to nil")
 		}
+		if o.err == nil && len(o.violations) == 0 && m.MutatesNewPods() {
+			o.err = x.keepsPodSelected(ctx, current, o.object)
+		}
 		var decision Decision
 		switch {
 		case o.err != nil || len(o.violations) > 0 || x.request.Operation == decl.Delete || codec.Equal(current, o.object):

@@ -18,6 +18,31 @@ var Workloads = []kinds.Resource{
 	{Version: "v1", Kind: "PodTemplate", Plural: "podtemplates"},
 }
 
+// PodOwners are the workloads that control Pods themselves, and know them by a selector.
+var PodOwners = slices.DeleteFunc(slices.Clone(Workloads), func(r kinds.Resource) bool {
+	return r.Kind == "Deployment" || r.Kind == "CronJob" || r.Kind == "PodTemplate"
+})
+
+// MutatesNewPods reports whether the rule can edit a Pod that its controller is creating.
+func (r *Rule) MutatesNewPods() bool {
+	return r.Phase == Mutate && r.Resource == kinds.Pods && r.Subresource == "" && slices.Contains(r.Operations, Create)
+}
+
+// ownerGrants returns the rights to read the selector of a new Pod's controller.
+func (r *Rule) ownerGrants() []Grant {
+	if !r.MutatesNewPods() {
+		return nil
+	}
+	var grants []Grant
+	for _, owner := range PodOwners {
+		grants = append(grants, Grant{
+			Rule: RuleFor(owner, "", "get"), Namespaces: r.Capability.Namespaces, Where: OnAdmission, Site: r.Site,
+			Why: r.ID + " must keep Pods within their controller's selector",
+		})
+	}
+	return grants
+}
+
 // WarnsOnWorkloads reports whether the rule also runs, as a warning, on the Pods that workloads would make.
 func (r *Rule) WarnsOnWorkloads() bool {
 	return r.Phase == Validate && r.Resource == kinds.Pods && r.Subresource == "" && slices.Contains(r.Operations, Create)
@@ -28,6 +53,7 @@ func (a *App) deriveRules() {
 	byCapability := map[*Capability][]*Rule{}
 	for _, r := range a.Rules {
 		a.Grants = append(a.Grants, r.parentGrants()...)
+		a.Grants = append(a.Grants, r.ownerGrants()...)
 		if r.WarnsOnWorkloads() {
 			byCapability[r.Capability] = append(byCapability[r.Capability], r)
 		}

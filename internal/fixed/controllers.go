@@ -27,12 +27,15 @@ func revision(root *field, object versions) {
 	keepSelected(root.at("metadata", "labels"), tree.Map{"matchLabels": tree.At(object.received, "metadata", "labels")})
 }
 
+// Marks are the labels that controllers add to what they make. A mutator's edits to them are dropped.
+var Marks = []string{
+	"pod-template-hash", "controller-revision-hash", "controller.kubernetes.io/hash", "pod-template-generation",
+	"controller-uid", "batch.kubernetes.io/controller-uid", "statefulset.kubernetes.io/pod-name",
+}
+
 // keepMarks keeps what a controller knows its own objects by.
 func keepMarks(root *field) {
-	for _, key := range []string{
-		"pod-template-hash", "controller-revision-hash", "controller.kubernetes.io/hash", "pod-template-generation",
-		"controller-uid", "batch.kubernetes.io/controller-uid", "statefulset.kubernetes.io/pod-name",
-	} {
+	for _, key := range Marks {
 		root.at("metadata", "labels", key).rule = ignored
 	}
 	for _, key := range []string{"revision", "desired-replicas", "max-replicas"} {

@@ -110,8 +110,10 @@ func TestAnAppThatUsesNoneOfItPaysNothing(t *testing.T) {
 		t.Fatal(err)
 	}
 	options := policy.Serve(app, &env.Env{}, admission.Options{})
-	// A rule on Pods itself reads the Pod that a Binding is for, and warns on workloads.
-	grants := slices.DeleteFunc(slices.Clone(app.Grants), func(g decl.Grant) bool { return strings.HasSuffix(g.Why, "judges pods/binding") })
+	// A rule on Pods itself reads the Pod that a Binding is for and the controller of a new one, and warns on workloads.
+	grants := slices.DeleteFunc(slices.Clone(app.Grants), func(g decl.Grant) bool {
+		return strings.HasSuffix(g.Why, "judges pods/binding") || strings.HasSuffix(g.Why, "within their controller's selector")
+	})
 	if len(grants)+len(app.Services)+len(app.CRDs)+len(options.Observers) > 0 || len(app.Rules) != 2+len(decl.Workloads) || options.Policy != nil {
 		t.Errorf("grants %v, services %v, CRDs %v, %d rules, options %+v", app.Grants, app.Services, app.CRDs, len(app.Rules), options)
 	}
