@@ -1,9 +1,11 @@
 package pintle_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -58,6 +60,20 @@ func firstOf(checks ...deploymentCheck) deploymentCheck {
 		}
 		return nil
 	}
+}
+
+func onlyForBronze(check deploymentCheck) deploymentCheck {
+	return func(r *deploymentRequest) error {
+		if r.Object.Labels["tier"] != "bronze" {
+			return nil
+		}
+		return check(r)
+	}
+}
+
+func noLatest(r *deploymentRequest) error {
+	isLatest := func(c *corev1.Container) bool { return strings.HasSuffix(c.Image, ":latest") }
+	return denyIf(slices.ContainsFunc(r.Containers(), isLatest), pintle.Deny("it needs a tag"))
 }
 
 func scaled(n int32) deploymentEdit { return func(d *appsv1.Deployment) { d.Spec.Replicas = &n } }
@@ -145,6 +161,44 @@ func TestAnOldViolationMayStayButNeverChange(t *testing.T) {
 				atMostTen(pintle.Deny("too big")),
 			),
 			nil, edits{"within the limit": scaled(9)}, edits{"past the limit": scaled(11)},
+		},
+		"a label that turns on a rule whose first denial hides an old violation": {
+			onlyForBronze(firstOf(noLatest, atMostTen(pintle.Deny("too big")))), []deploymentEdit{running(0, "a:latest"), scaled(11)},
+			edits{"mended": scaled(10)}, edits{"more": scaled(1000)},
+		},
+		"a label that turns on a rule about another label": {
+			onlyForBronze(func(r *deploymentRequest) error {
+				return denyIf(r.Object.Labels["zone"] != "eu", pintle.Deny("the zone is not allowed"))
+			}),
+			[]deploymentEdit{labelled("zone", "us")}, edits{"scaled": scaled(500)}, edits{"another": labelled("zone", "cn")},
+		},
+		"an annotation that opts out of a rule whose first denial cannot be repaired": {
+			func(r *deploymentRequest) error {
+				if r.HasAnnotation("skip") {
+					return nil
+				}
+				unknownTeam := denyIf(r.Label("team") != "payments", pintle.Deny("unknown").Field("metadata.labels.team"))
+				return cmp.Or(unknownTeam, eachImage(false, precise)(r))
+			},
+			nil, edits{"scaled": scaled(500)}, edits{"a forbidden image": running(0, "evil/a:1"), "a wrong team": labelled("team", "z")},
+		},
+		"labels that are demanded in the order of a map": {
+			func(r *deploymentRequest) error {
+				for key := range map[string]bool{"owner": true, "cost": true, "team": true} {
+					if !r.HasLabel(key) {
+						return pintle.Deny("it needs %s", key)
+					}
+				}
+				return atMostTen(pintle.Deny("too big"))(r)
+			},
+			nil, edits{"within the limit": scaled(9)}, edits{"past the limit": scaled(11)},
+		},
+		"an image, in a rule that also reads a label and has another's name in its message": {
+			func(r *deploymentRequest) error {
+				unowned := denyIf(r.Label("tier") == "", pintle.Deny("unowned"))
+				return cmp.Or(unowned, denyIf(r.PodSpec().Containers[0].Image == "a:latest", pintle.Deny("it needs a version")))
+			},
+			[]deploymentEdit{running(0, "a:latest")}, edits{"that label": labelled("tier", "gold"), "the other": labelled("version", "2")}, nil,
 		},
 		"a missing field": {
 			func(r *deploymentRequest) error {

@@ -100,7 +100,7 @@ func (c *call) Skip(why string) {
 }
 
 func (c *call) ReadKey(key string) {
-	if c.summary.Operation != decl.Update || c.rule.Phase != decl.Validate {
+	if c.x.request.Operation != decl.Update || c.rule.Phase != decl.Validate {
 		return // Only the judging of old violations needs to know.
 	}
 	c.mu.Lock()
@@ -184,7 +184,11 @@ func (x *exchange) rehearseDecoded(ctx context.Context, m matched, summary decl.
 		return outcome{err: errDeadline}
 	}
 	m.rehearsed, summary.DryRun = true, true
-	return x.run(env.WithLogger(env.WithDryRun(ctx), silent), m, summary, object, false)
+	ctx = env.WithLogger(env.WithDryRun(ctx), silent)
+	if m.unsteady {
+		return x.sample(ctx, m, summary, object)
+	}
+	return x.run(ctx, m, summary, object, false)
 }
 
 func (c *call) run(ctx context.Context) (o outcome) {

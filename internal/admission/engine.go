@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime/debug"
+	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -91,6 +93,8 @@ type Engine struct {
 	routes  map[route][]*rule
 	// viaParent holds the rules that see a Scale or a Binding as an update of its parent.
 	viaParent map[route][]*rule
+	// mutators returns an engine that rehearses the app's mutators.
+	mutators func() *Engine
 }
 
 // route keeps the cost of a request independent of rules on other kinds.
@@ -125,6 +129,10 @@ func New(app *decl.App, e *env.Env, options Options) *Engine {
 
 func newEngine(app *decl.App, rules []*decl.Rule, e *env.Env, options Options) *Engine {
 	engine := &Engine{app: app, env: e, options: options, routes: map[route][]*rule{}, viaParent: map[route][]*rule{}}
+	engine.mutators = sync.OnceValue(func() *Engine {
+		mutators := slices.DeleteFunc(slices.Clone(rules), func(r *decl.Rule) bool { return r.Phase != decl.Mutate })
+		return newEngine(app, mutators, e, Options{Policy: options.Policy, NamespaceLabels: options.NamespaceLabels, Rehearsal: true})
+	})
 	registerer := e.Metrics
 	if options.Rehearsal {
 		registerer = nil

@@ -16,6 +16,8 @@ type matched struct {
 	mode decl.Mode
 	// rehearsed says that the engine has made the request up, so that it counts for nothing.
 	rehearsed bool
+	// unsteady says that the rule's denials of one object differ from call to call.
+	unsteady bool
 }
 
 func (m matched) failsOpen() bool { return m.FailOpen || m.mode != decl.Enforce }

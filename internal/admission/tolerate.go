@@ -12,50 +12,69 @@ import (
 	"github.com/pintle-dev/pintle/internal/ratchet"
 )
 
+// comparison is what becomes of a rule's denials of an update.
+type comparison struct {
+	counted, tolerated []decl.Violation
+	// stored is what the rule has against the stored object, if it was asked.
+	stored []decl.Violation
+	// reasons says why those count that the stored object had too.
+	reasons map[decl.Violation]string
+}
+
 // tolerate splits a rule's violations into those that count, and old ones that the update leaves as they were.
+func (x *exchange) tolerate(ctx context.Context, m matched, now outcome) (counted []decl.Violation, tolerated []Finding) {
+	if x.request.Operation != decl.Update || m.StrictUpdates {
+		return now.violations, nil
+	}
+	s := x.compare(ctx, m, now)
+	if len(s.counted) > 0 {
+		s = x.reconsider(ctx, m, now, s)
+	}
+	for _, v := range s.counted {
+		if why := s.reasons[v]; why != "" {
+			x.result.warn(v.String() + " (an old violation may stay only as it is, and " + why + ")")
+		}
+	}
+	for _, v := range s.tolerated {
+		tolerated = append(tolerated, Finding{Violation: v, Outcome: Tolerated})
+	}
+	return s.counted, tolerated
+}
+
+// compare holds the denials of the new object against the stored one.
 //
 // A rule about the state of an object is asked whether it would let the stored one be created.
 // If it compared the two objects, a violation must also show in an update that changes nothing.
 // A rule about the update itself, or about who makes it, would refuse every update in the same
 // words, so it excuses nothing but the removal of finalizers that it does not itself guard.
-func (x *exchange) tolerate(ctx context.Context, m matched, now outcome) (counted []decl.Violation, tolerated []Finding) {
-	if x.request.Operation != decl.Update || m.StrictUpdates {
-		return now.violations, nil
-	}
+func (x *exchange) compare(ctx context.Context, m matched, now outcome) (s comparison) {
 	if x.onlyRemovesFinalizers() {
-		counted, standing := ratchet.Split(now.violations, x.askOfStored(ctx, m, x.result.Summary))
-		return counted, asTolerated(standing)
+		s.stored = x.askOfStored(ctx, m, x.result.Summary)
+		s.counted, s.tolerated = ratchet.Split(now.violations, s.stored)
+		return s
 	}
 	aboutState := slices.Contains(m.Operations, decl.Create) && !now.readUser && !m.Filter.Has(decl.User, decl.Group)
 	if !aboutState || !x.passes(ctx, m.rule, &x.old) || !x.passes(ctx, m.rule, &x.object) {
-		return now.violations, nil
+		return comparison{counted: now.violations}
 	}
-	before := x.askOfStored(ctx, m, x.asCreation())
-	counted, standing := ratchet.Split(now.violations, before)
-	if now.readOld && len(standing) > 0 {
+	s.stored = x.askOfStored(ctx, m, x.asCreation())
+	var old []decl.Violation
+	s.counted, old = ratchet.Split(now.violations, s.stored)
+	if now.readOld && len(old) > 0 {
 		var ofTheUpdate []decl.Violation
-		ofTheUpdate, standing = ratchet.Split(standing, x.askOfStored(ctx, m, x.result.Summary))
-		counted = append(counted, ofTheUpdate...)
+		ofTheUpdate, old = ratchet.Split(old, x.askOfStored(ctx, m, x.result.Summary))
+		s.counted = append(s.counted, ofTheUpdate...)
 	}
 
-	reasons := x.changedViolations(ctx, m, now, before, standing)
-	for _, v := range standing {
-		if why := reasons[v]; why != "" {
-			counted = append(counted, v)
-			x.result.warn(v.String() + " (an old violation may stay only as it is, and " + why + ")")
+	s.reasons = x.changedViolations(ctx, m, now, s.stored, old)
+	for _, v := range old {
+		if s.reasons[v] != "" {
+			s.counted = append(s.counted, v)
 		} else {
-			tolerated = append(tolerated, Finding{Violation: v, Outcome: Tolerated})
+			s.tolerated = append(s.tolerated, v)
 		}
 	}
-	return counted, tolerated
-}
-
-func asTolerated(violations []decl.Violation) []Finding {
-	var findings []Finding
-	for _, v := range violations {
-		findings = append(findings, Finding{Violation: v, Outcome: Tolerated})
-	}
-	return findings
+	return s
 }
 
 // changedViolations says why each of the standing violations that the update touches cannot be excused.
@@ -70,9 +89,10 @@ func (x *exchange) changedViolations(ctx context.Context, m matched, now outcome
 	update := ratchet.Update{
 		Stored: x.request.OldObject, Object: x.request.Object, Type: m.Type,
 		Violations: before, Joined: now.joined, KeysRead: now.keysRead,
-		Judge: func(object []byte) ([]decl.Violation, bool) {
+		Judge: func(object []byte) (ratchet.Verdict, bool) {
 			o := x.rehearse(ctx, m, x.asCreation(), object)
-			return x.forgiveDebugContainers(ctx, m, x.asCreation(), object, o), o.err == nil
+			violations := x.forgiveDebugContainers(ctx, m, x.asCreation(), object, o)
+			return ratchet.Verdict{Violations: violations, KeysRead: o.keysRead}, o.err == nil
 		},
 	}
 	if x.request.Subresource == decl.Scale && len(x.transfers) > 0 {

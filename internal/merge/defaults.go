@@ -14,6 +14,11 @@ import (
 	"github.com/pintle-dev/pintle/internal/offline"
 )
 
+// KeepDefaults gives item, where it leaves a field unset, the server's default that have holds there. Both are of one type.
+func KeepDefaults(item, have codec.Object) {
+	keepDefaults(reflect.ValueOf(item), reflect.ValueOf(have))
+}
+
 // keepDefaults prepares item to replace have. Where item leaves a field unset and have holds just what
 // the API server would fill in, item gets that value, so that the replacement does not undo the default.
 // Any other value of have is someone's choice, and is not kept.

@@ -15,7 +15,34 @@ import (
 type repair struct {
 	edit func(tree.Value) tree.Value
 	// left is what the rule still has against the stored object.
-	left []decl.Violation
+	left  []decl.Violation
+	reach reach
+}
+
+// reach says how sure it is that a repair mends the violation, and does not just keep the rule from looking.
+type reach uint8
+
+const (
+	// atPlace is an edit of what the denial names, or any edit if the rule shows all its denials at once.
+	atPlace reach = iota
+	// unknown is an edit for a denial that names nothing.
+	unknown
+	// aside is an edit of something else than the denial names.
+	aside
+)
+
+func (t *trial) reachOf(p pair, edited tree.Value) reach {
+	if t.Joined || len(p.violations) == 0 {
+		return atPlace
+	}
+	at := t.locate(p, p.violations[0])
+	switch {
+	case !at.isNarrow():
+		return unknown
+	case tree.Equal(tree.At(p.stored, at.path...), tree.At(edited, at.path...)):
+		return aside
+	}
+	return atPlace
 }
 
 // repairs tries to take away what the rule forbids, and then to add what it demands.
@@ -30,13 +57,18 @@ func (t *trial) repairs(p pair) []repair {
 			found = append(found, t.removals(p, tree.Path{step})...)
 		}
 	}
-	if slices.ContainsFunc(found, func(r repair) bool { return len(r.left) == 0 }) {
+	if slices.ContainsFunc(found, func(r repair) bool { return len(r.left) == 0 && r.reach == atPlace }) {
 		return found
 	}
 	for _, edit := range t.additions(p) {
 		if r, works := t.try(p, edit); works {
 			return append(found, r)
 		}
+	}
+	// Among the keys that the rule asked for may be one that opts an object out.
+	if r, works := t.try(p, t.withKeys(t.KeysRead, "x")); works {
+		r.reach = aside
+		found = append(found, r)
 	}
 	return found
 }
@@ -53,8 +85,10 @@ func (t *trial) removals(p pair, path tree.Path) []repair {
 	}
 	var whole []repair
 	if !t.touches(path) {
+		failures := t.failures
 		// A rule may rely on a field that the server always fills in, so there is a blank to try too.
-		for _, replacement := range []tree.Value{nil, blank(value)} {
+		replacements := []tree.Value{nil, blank(value)}
+		for _, replacement := range replacements {
 			r, works := t.try(p, func(v tree.Value) tree.Value { return tree.With(v, path, replacement) })
 			if works {
 				whole = append(whole, r)
@@ -63,7 +97,8 @@ func (t *trial) removals(p pair, path tree.Path) []repair {
 				break
 			}
 		}
-		if len(whole) == 0 {
+		// A rule that fails without the whole, as one does that takes the first container, may do without a part.
+		if len(whole) == 0 && t.failures < failures+len(replacements) {
 			return nil
 		}
 	}
@@ -106,17 +141,13 @@ func blank(v tree.Value) tree.Value {
 // additions supply what a rule may find missing: fields of its type, more replicas, or the labels that it speaks of.
 func (t *trial) additions(p pair) []func(tree.Value) tree.Value {
 	var edits []func(tree.Value) tree.Value
-	keys := slices.Concat(t.KeysRead, words(p.violations...))
-	withKeys := func(value string) func(tree.Value) tree.Value {
-		return func(v tree.Value) tree.Value {
-			for _, key := range keys {
-				v = t.unlessTouched(v, labels.To(key), value)
-				v = t.unlessTouched(v, annotations.To(key), value)
-			}
-			return v
-		}
+	keys := t.KeysRead
+	if !t.Joined {
+		// The rule stopped at its denial, so it has passed all but the last.
+		keys = keys[max(0, len(keys)-1):]
 	}
-	edits = append(edits, withKeys("x"))
+	keys = slices.Concat(keys, words(p.violations...))
+	edits = append(edits, t.withKeys(keys, "x"))
 	for _, truth := range []bool{true, false} {
 		edits = append(edits, func(v tree.Value) tree.Value { return t.fill(v, t.Type, nil, truth, fillDepth) })
 	}
@@ -127,9 +158,20 @@ func (t *trial) additions(p pair) []func(tree.Value) tree.Value {
 	}
 	// A message often lists the values that are allowed.
 	for _, word := range words(p.violations...) {
-		edits = append(edits, withKeys(word))
+		edits = append(edits, t.withKeys(keys, word))
 	}
 	return edits
+}
+
+// withKeys returns an edit that gives each key the value, as a label and as an annotation.
+func (t *trial) withKeys(keys []string, value string) func(tree.Value) tree.Value {
+	return func(v tree.Value) tree.Value {
+		for _, key := range keys {
+			v = t.unlessTouched(v, labels.To(key), value)
+			v = t.unlessTouched(v, annotations.To(key), value)
+		}
+		return v
+	}
 }
 
 func (t *trial) unlessTouched(v tree.Value, path tree.Path, value tree.Value) tree.Value {
@@ -149,13 +191,21 @@ func (t *trial) try(p pair, edit func(tree.Value) tree.Value) (repair, bool) {
 		return repair{}, false
 	}
 	t.callsLeft--
-	left, ok := t.Judge(tree.Encode(edited))
+	left, ok := t.judge(edited)
+	if !ok {
+		t.failures++
+	}
 	ended := without(p.violations, left)
 	if !ok || len(ended) == 0 {
 		return repair{}, false
 	}
 	t.noteElsewhere(ended, left, p.violations)
-	return repair{edit, left}, true
+	if tree.Equal(tree.At(edited, "metadata"), tree.At(p.stored, "metadata")) {
+		for _, v := range ended {
+			t.outsideMetadata[v] = true
+		}
+	}
+	return repair{edit, left, t.reachOf(p, edited)}, true
 }
 
 // noteElsewhere records the violations that an edit has ended, unless a new denial may have come before them.

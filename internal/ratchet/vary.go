@@ -27,7 +27,7 @@ type variant struct {
 func (t *trial) vary(p pair, open []decl.Violation, repaired bool) map[decl.Violation]string {
 	dependent := map[decl.Violation]string{}
 	for _, object := range []tree.Value{p.object, t.bare(p.object, nil)} {
-		base, ok := t.Judge(tree.Encode(object))
+		base, ok := t.judge(object)
 		if !ok {
 			continue
 		}
@@ -38,7 +38,7 @@ func (t *trial) vary(p pair, open []decl.Violation, repaired bool) map[decl.Viol
 		}
 		expected := slices.Concat(p.violations, t.behind, base)
 		for _, variant := range t.variants(object, standing) {
-			found, ok := t.Judge(tree.Encode(variant.object))
+			found, ok := t.judge(variant.object)
 			if !ok {
 				continue
 			}
