@@ -32,6 +32,7 @@ func (r *Run) Apply(ctx context.Context, h *decl.Handle, kind schema.GroupVersio
 	if err != nil {
 		return nil, fmt.Errorf("applying %s: %w", c.ref, err)
 	}
+	c.noteApplied(stored.(metav1.Object))
 	return stored, nil
 }
 
@@ -115,6 +116,9 @@ func (c *child) send(ctx context.Context, body *manifest, existing *storedChild)
 		return client.Patch(ctx, c.ref, types.ApplyPatchType, manager, body.toSend("", onlyIfAbsent))
 	}
 	if err := c.checkTakeOver(&existing.meta); err != nil {
+		return nil, err
+	}
+	if err := c.checkHeadless(body, existing); err != nil {
 		return nil, err
 	}
 	var anchors []metav1.OwnerReference

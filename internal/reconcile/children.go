@@ -59,7 +59,7 @@ func (r *Run) want(ctx context.Context, h *decl.Handle, kind schema.GroupVersion
 		return nil, err
 	}
 	if !source.Resource.ClusterScoped {
-		namespace = cmp.Or(namespace, r.key.Namespace)
+		namespace = cmp.Or(namespace, r.homeNamespace())
 	}
 	if err := source.Permit(ctx, e, namespace, name); err != nil {
 		return nil, err
@@ -72,6 +72,14 @@ func (r *Run) want(ctx context.Context, h *decl.Handle, kind schema.GroupVersion
 		r.used = append(r.used, source)
 	}
 	return c, nil
+}
+
+// homeNamespace is where a child goes that names no namespace.
+func (r *Run) homeNamespace() string {
+	if r.subject == nil {
+		return ""
+	}
+	return r.reconciler.filter.namespace(r.key.Namespace, r.key.Name)
 }
 
 // Keep spares a child from pruning, and returns it.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -109,6 +110,7 @@ const notSelected = "NotSelected"
 // dismiss deletes the children of an owner that has departed. No handler has a say in it, so those that hold data stay.
 func (r *reconciler) dismiss(ctx context.Context, run *Run) error {
 	run.leaving = true
+	r.guards.retain(run.key, nil)
 	var going, staying []*child
 	err := run.eachChild(ctx, untracked, func(c *child, item *informer.Item) error {
 		existing, err := storedFromItem(item)
@@ -122,8 +124,11 @@ func (r *reconciler) dismiss(ctx context.Context, run *Run) error {
 		return err
 	})
 	if len(going)+len(staying) == 0 {
-		r.board.forget(run.key, r.ID)
-		return err
+		defer r.board.forget(run.key, r.ID)
+		if err != nil {
+			return err
+		}
+		return r.withdrawReady(ctx, run)
 	}
 
 	// The status comes first, since after a crash only the remaining children would bring us back here.
@@ -139,6 +144,40 @@ func (r *reconciler) dismiss(ctx context.Context, run *Run) error {
 		return errors.Join(unreported, err)
 	}
 	return errors.Join(unreported, run.recordKindsInUse(ctx, s.left))
+}
+
+// withdrawReady is for an object without children. It may never have passed the
+// filter, and then its status is not ours to write: managedFields says who made it Ready.
+func (r *reconciler) withdrawReady(ctx context.Context, run *Run) error {
+	s := run.subject
+	isReady := func(c object) bool {
+		return c.text("type") == "Ready" && c.text("status") == string(metav1.ConditionTrue)
+	}
+	if r.Status != decl.StatusManaged || !slices.ContainsFunc(conditionsOf(statusOf(s.base)), isReady) || len(r.peersOn(ctx, s)) > 0 {
+		return nil
+	}
+	raw, err := r.client.Get(ctx, s.ref)
+	if kube.IsNotFound(err) {
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("reading the owner: %w", err)
+	}
+	var live metav1.PartialObjectMetadata
+	if err := codec.Decode(raw, &live, codec.Options{ManagedFields: true}); err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(live.ManagedFields, r.wroteReady) {
+		return nil
+	}
+	if err := run.confirmOwner(ctx); err != nil {
+		return err
+	}
+	return r.reportDeparture(ctx, run, nil)
+}
+
+func (r *reconciler) wroteReady(entry metav1.ManagedFieldsEntry) bool {
+	ready := fieldsOf(entry).child("f:status").child("f:conditions").child(`k:{"type":"Ready"}`)
+	return slices.Contains(r.managers, entry.Manager) && ready["f:status"] != nil
 }
 
 func (r *reconciler) reportDeparture(ctx context.Context, run *Run, staying []*child) error {

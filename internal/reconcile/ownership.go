@@ -39,7 +39,7 @@ func (c *child) checkTakeOver(meta *metav1.ObjectMeta) error {
 		return fmt.Errorf("%w: %s %s controls it", ErrNotOurs, controller.Kind, controller.Name)
 	case owner != "" && !slices.Contains(c.ownerIDs, owner):
 		return fmt.Errorf("%w: it is the child of another object or reconciler; after a rename, say pintle.Formerly", ErrNotOurs)
-	case !c.source.Handle.Adopt:
+	case !c.source.Handle.Adopt && !c.wasOverwritten(meta):
 		return fmt.Errorf("%w: delete it, or give the handle pintle.Adopt()", ErrNotOurs)
 	}
 	return nil

@@ -77,6 +77,10 @@ func (r *Run) prune(ctx context.Context) error {
 	}
 	r.mu.Lock()
 	r.hasChildren = len(r.kept)+len(s.left) > 0
+	doomed := slices.Clone(r.doomed)
+	if intent != keepRest {
+		r.reconciler.guards.retain(r.key, r.kept)
+	}
 	r.mu.Unlock()
 	if err := r.recordKindsInUse(ctx, s.left); err != nil {
 		return err
@@ -88,6 +92,9 @@ func (r *Run) prune(ctx context.Context) error {
 	case len(s.lingering) > 0 && !r.isFinalizing():
 		return r.report(ctx, &Halt{Reason: "ChildTerminating", Message: fmt.Sprintf(
 			"these still grant their rights, because a finalizer holds up their deletion: %s", namesOf(s.lingering))})
+	case len(doomed) > 0 && !r.isFinalizing():
+		return r.report(ctx, &Halt{Reason: "ChildTerminating", Message: fmt.Sprintf(
+			"these are being deleted, and are made again once they are gone: %s", namesOf(doomed))})
 	}
 	return nil
 }

@@ -35,6 +35,7 @@ type reconciler struct {
 	managers     []string
 	children     []*decl.Handle // the handles that prune
 	needsWitness bool
+	guards       heldGuards
 
 	mu sync.Mutex
 	// settled is the version of each object that needs no run: the one last
@@ -151,6 +152,7 @@ func (r *reconciler) process(ctx context.Context, k key) {
 		generation, wrote := run.subject.statusWritten()
 		if r.pacer.ran(k, generation, wrote); result.gone {
 			r.tracker.discard(run)
+			r.guards.retain(k, nil)
 		} else {
 			r.tracker.commit(ctx, run)
 		}

@@ -41,6 +41,7 @@ type Run struct {
 	hasChildren bool // after pruning
 	kept        map[childKey]bool
 	used        []caches.Source // the sources of its children
+	doomed      []*child        // applied, and being deleted all the same
 }
 
 func newRun(r *reconciler, k key) *Run {
