@@ -39,7 +39,6 @@ func TestInstallation(t *testing.T) {
 		{"DeployAsksFirstAndTakesNothingOver", "asks", testAsking},
 		{"SuppliedCertificatesWorkInAPod", "supplied", testSuppliedCertificates},
 		{"NoDeployDropsAStoredFieldUnlessTold", "fields", testDeployKeepsFields},
-		{"NeitherHelmNorYAMLDropsAStoredFieldUnlessTold", "guard", testGuardKeepsFields},
 		{"BadInputGetsOneLine", "input", testBadInput},
 	} {
 		t.Run(c.name, func(t *testing.T) { c.test(t, l.fixture(t, c.app)) })

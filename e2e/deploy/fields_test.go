@@ -65,7 +65,9 @@ func testDeployKeepsFields(t *testing.T, a *app) {
 	a.run(append(dev, "--parts=one-item", allow)...)
 }
 
-func testGuardKeepsFields(t *testing.T, a *app) {
+// It has a cluster of its own, so that its policy does not wait while the API server compiles those of other apps.
+func TestNeitherHelmNorYAMLDropsAStoredFieldUnlessTold(t *testing.T) {
+	a := newLab(t).fixture(t, "guard")
 	helm, kubectl := testenv.Tool(t, "helm"), testenv.Tool(t, "kubectl")
 	chart := func(args ...string) string {
 		dir := t.TempDir()
