@@ -210,3 +210,26 @@ func TestARestoredGroupsChildrenConvergeAndArePruned(t *testing.T) {
 	l.must(err)
 	l.awaitChildren("")
 }
+
+func TestAnOwnerThatIsRestoredLateAndOutsideTheFilterLosesItsChildren(t *testing.T) {
+	l := newLab(t)
+	pintle.When[Widget](l.c).WithoutLabel("out").Reconcile("r", l.family(l.c).reconcile)
+	l.start()
+	l.widget("w", "1", "a")
+	l.await("w", "Ready")
+	l.Stop()
+	l.loseAndRestore(restorersFields, configMapResource, "a")
+	late := l.get(widgetResource, "w")
+	l.must(l.resource(widgetResource).Delete(t.Context(), "w", metav1.DeleteOptions{}))
+	l.awaitGone(widgetResource, "w")
+	l.start()
+	// By the time that another owner is Ready, the app has looked for the one that is missing.
+	l.widget("other", "1")
+	l.await("other", "Ready")
+
+	late.SetResourceVersion("")
+	late.SetLabels(map[string]string{"out": "yes"})
+	_, err := l.resource(widgetResource).Create(t.Context(), late, metav1.CreateOptions{})
+	l.must(err)
+	l.awaitGone(configMapResource, "a")
+}

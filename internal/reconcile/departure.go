@@ -75,8 +75,11 @@ func (r *reconciler) reconcileUnseen(ctx context.Context, run *Run) result {
 	ctx, cancel := context.WithTimeout(ctx, r.Timeout)
 	defer cancel()
 	owner, err := run.liveOwner(ctx)
-	if err != nil || owner == nil {
-		return result{err: err, gone: err == nil}
+	if err != nil {
+		return result{err: err}
+	}
+	if owner == nil {
+		return run.awaitRestoredOwner(ctx)
 	}
 	departed, err := r.hasDeparted(ctx, owner)
 	if err != nil || !departed {
@@ -92,6 +95,25 @@ func (r *reconciler) reconcileUnseen(ctx context.Context, run *Run) result {
 		run.Unwatchable()
 	}
 	return result{err: err, gone: err == nil}
+}
+
+// awaitRestoredOwner keeps looking for an owner whose children were restored from a backup before it. If it
+// comes back without the labels that the watch selects by, no event will announce it.
+func (r *Run) awaitRestoredOwner(ctx context.Context) result {
+	expected := false
+	err := r.eachChild(ctx, untracked, func(c *child, item *informer.Item) error {
+		existing, err := storedFromItem(item)
+		if err != nil {
+			return err
+		}
+		m := markOf(&existing.meta)
+		expected = expected || c.isSealed(m) && !m.keep && c.looksRestored(&existing.meta)
+		return nil
+	})
+	if expected {
+		r.Unwatchable()
+	}
+	return result{err: err, gone: err == nil && !expected}
 }
 
 // reconcileUnselected is for an object in the cache that has no handler to call.

@@ -95,7 +95,11 @@ func (c *child) hadReference(meta *metav1.ObjectMeta) bool {
 // An orphan lacks one too, and managedFields tells the two apart. Removing a reference from a stored object takes it
 // out of our entry. A restore makes a new object, which has no entry of ours, or the old one with the reference in it.
 func (c *child) lostReference(meta *metav1.ObjectMeta) bool {
-	if metav1.GetControllerOfNoCopy(meta) != nil || !c.hadReference(meta) {
+	return c.hadReference(meta) && c.looksRestored(meta)
+}
+
+func (c *child) looksRestored(meta *metav1.ObjectMeta) bool {
+	if metav1.GetControllerOfNoCopy(meta) != nil {
 		return false
 	}
 	applied := c.appliedFields(meta)
