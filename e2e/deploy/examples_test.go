@@ -9,6 +9,10 @@ import (
 	"strings"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/pintle-dev/pintle/internal/decl"
 	images "github.com/pintle-dev/pintle/internal/image"
 	"github.com/pintle-dev/pintle/internal/kubelet"
 	"github.com/pintle-dev/pintle/internal/testenv"
@@ -45,6 +49,7 @@ func TestHelloRunsFromAPrivateRegistryWithOnlyItsDerivedRights(t *testing.T) {
 	a.kubectl("create", "configmap", "precious")
 	a.kubectl("label", "configmap", "precious", "example.com/protected=true")
 	check(t, mentions(a.exec("", kubectl, "delete", "configmap", "precious").stderr, "housekeeping/protected"))
+	a.mutateAndBindAPodOfEachController()
 
 	calls := a.calls(t)
 	registered := slices.IndexFunc(calls, func(c call) bool {
@@ -119,4 +124,20 @@ func TestWebappRunsWithOnlyItsDerivedRights(t *testing.T) {
 	}
 	a.breakBundles("validating")
 	a.showEachRuleIsNeeded()
+}
+
+// mutateAndBindAPodOfEachController makes hello read each kind that selects Pods, and the Pod that a Binding is for.
+func (a *app) mutateAndBindAPodOfEachController() {
+	pods := a.client.CoreV1().Pods("default")
+	for _, owner := range decl.PodOwners {
+		pod := &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "app", Image: "app:1"}}}}
+		pod.GenerateName, pod.Labels = "owned-", map[string]string{"example.com/scanned": "yes"}
+		pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: owner.APIVersion(), Kind: owner.Kind, Name: "a", UID: "a", Controller: new(true)}}
+		equal(a.t, "the labels of a new Pod", len(must(pods.Create(a.t.Context(), pod, metav1.CreateOptions{}))(a.t).Labels), 0)
+	}
+	pod := &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "app", Image: "app:1"}}}}
+	pod.Name = "placed"
+	must(pods.Create(a.t.Context(), pod, metav1.CreateOptions{}))(a.t)
+	binding := &corev1.Binding{ObjectMeta: pod.ObjectMeta, Target: corev1.ObjectReference{Name: "worker"}}
+	check(a.t, pods.Bind(a.t.Context(), binding, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}))
 }

@@ -15,6 +15,8 @@ import (
 	"github.com/pintle-dev/pintle"
 )
 
+const scanned = "example.com/scanned"
+
 func main() { newApp().Main() }
 
 func newApp() *pintle.App {
@@ -27,6 +29,12 @@ func newApp() *pintle.App {
 		Validate("no-privileged", refusePrivileged)
 	pintle.When[corev1.Pod](hardening).On(pintle.Create, pintle.Update).
 		Validate("pinned-images", requirePinnedImages)
+	// Only the scanner may say that a Pod was scanned, so a new one cannot bring the label along.
+	pintle.When[corev1.Pod](hardening).WithLabel(scanned).On(pintle.Create).
+		Mutate("not-yet-scanned", func(_ context.Context, r *pintle.Request[corev1.Pod]) error {
+			r.RemoveLabel(scanned)
+			return nil
+		})
 
 	housekeeping := app.Capability("housekeeping", pintle.Description("Guards against slips"))
 	pintle.When[corev1.ConfigMap](housekeeping).WithLabel("example.com/protected", "true").On(pintle.Delete).
