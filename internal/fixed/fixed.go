@@ -5,6 +5,7 @@
 package fixed
 
 import (
+	"bytes"
 	"slices"
 	"strings"
 
@@ -59,22 +60,25 @@ func (w Write) Allowed(object []byte, p patch.Patch) (allowed patch.Patch, dropp
 	return allowed, true, err
 }
 
-var pods = schema.GroupResource{Resource: "pods"}
-
-// mayTouchFixed spares the usual edits, of a new object or of labels, the cost of a closer look.
+// mayTouchFixed spares the usual edits the time and memory of a closer look: those of a new object, of labels, or of data.
 func (w Write) mayTouchFixed(op patch.Operation) bool {
 	within := func(path string) bool { return strings.HasPrefix(op.Path+"/", path+"/") }
+	kind := w.Resource.String()
 	switch {
-	case w.HasFields():
+	case w.Stored != nil && w.Subresource != "":
 		return true
-	case w.Stored == nil && w.Resource == pods:
+	case kind == "pods" && (w.Stored == nil || within("/metadata/labels")):
 		return op.Op != "add" && (op.Path == "/metadata" || within("/metadata/labels"))
-	case w.Stored == nil:
-		return madeByControllers[w.Resource.String()] != nil
-	case within("/metadata/labels") || within("/metadata/annotations"):
+	case madeByControllers[kind] != nil:
+		return true
+	case w.Stored == nil || within("/metadata/labels"):
 		return false
+	case within("/metadata/annotations"):
+		return kind == "persistentvolumeclaims"
+	case (kind == "configmaps" || kind == "secrets") && (within("/data") || within("/binaryData")):
+		return bytes.Contains(w.Stored, []byte(`"immutable"`))
 	}
-	return within("/metadata") || within("/kind") || within("/apiVersion")
+	return byKind[kind] != nil || within("/metadata") || within("/kind") || within("/apiVersion")
 }
 
 // fields returns the rules for one write.

@@ -58,6 +58,9 @@ const (
 	maxDetours     = 8
 )
 
+// maxChanges bounds the work of holding each field of the object against each change.
+const maxChanges = 1000
+
 // trial holds what is learnt about one update.
 type trial struct {
 	Update
@@ -107,6 +110,9 @@ func Changed(u Update, standing []decl.Violation) (map[decl.Violation]string, er
 	}
 	if len(t.changes) == 0 {
 		return nil, nil
+	}
+	if len(t.changes) > maxChanges {
+		return nil, fmt.Errorf("this update changes more than %d fields", maxChanges)
 	}
 	p := pair{stored, object, u.Violations}
 	reasons, repaired := t.examine(p, standing, 0)
