@@ -107,6 +107,14 @@ func TestTheServerAdmitsOnlyWhatDecodes(t *testing.T) {
 	t.Parallel()
 	s, admitted := install[everything](t), 0
 	all := trials()
+	server, err := testenv.Client(t).Discovery().ServerVersion()
+	if err != nil {
+		t.Fatal(err)
+	}
+	if server.Minor == "34" {
+		// It takes a number within a billionth of a whole one for an integer, and so does its multipleOf.
+		all = slices.DeleteFunc(all, func(member string) bool { return strings.HasSuffix(member, ":1.0000000001") })
+	}
 	for _, member := range all {
 		if stored := s.try(member); stored != nil {
 			admitted++
