@@ -208,7 +208,7 @@ func (s *Set) addForms(text string, address bool) bool {
 	}
 	if short {
 		s.addForm(form{of: v, text: base64.StdEncoding.EncodeToString(head), wholeWord: true})
-		s.addForm(form{of: v, text: fmt.Sprint(head)}) // With its brackets, since the numbers alone could be anything.
+		s.addForm(form{of: v, text: fmt.Sprintf("%d", head)}) // With its brackets, since the numbers alone could be anything.
 		return true
 	}
 	// Inside a longer text, such as "user:password", a value starts at one of three places in a group of base64.
